@@ -1,0 +1,1 @@
+"""The conformance kit: checks any executor against the specification."""

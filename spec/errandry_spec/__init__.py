@@ -1,0 +1,1 @@
+"""The data that the specification defines, as pydantic models."""

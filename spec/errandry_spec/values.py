@@ -1,0 +1,64 @@
+"""Text and JSON as every party can store and send them."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+
+MAX_JSON_DEPTH = 64
+MAX_JSON_VALUES = 1_000_000
+
+
+def mend(text: str) -> str:
+    """Replace lone surrogates, which UTF-8 can't hold, with U+FFFD."""
+    return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def plain(value: object) -> Any:
+    """Copy `value` as plain JSON with mended strings, or raise `ValueError`."""
+    values_left = MAX_JSON_VALUES
+
+    def copy(node: object, depth: int) -> Any:
+        nonlocal values_left
+        values_left -= 1
+        if values_left < 0:
+            raise ValueError(f"holds more than {MAX_JSON_VALUES:,} values")
+        if isinstance(node, str):
+            return mend(node)
+        if isinstance(node, int) and node.bit_length() > 1024:
+            raise ValueError("holds a number that is too large")
+        if node is None or isinstance(node, int) or (isinstance(node, float) and math.isfinite(node)):
+            return node
+        if depth == MAX_JSON_DEPTH:
+            raise ValueError(f"is nested more than {MAX_JSON_DEPTH} levels deep")
+        if isinstance(node, list | tuple):
+            return [copy(member, depth + 1) for member in node]
+        if isinstance(node, Mapping):
+            if not all(isinstance(key, str) for key in node):
+                raise ValueError("holds an object key that is not a string")
+            return {mend(key): copy(member, depth + 1) for key, member in node.items()}
+        raise ValueError(f"holds {node if isinstance(node, float) else type(node).__name__}, which is not JSON")
+
+    return copy(value, 0)
+
+
+def explain(error: ValidationError) -> str:
+    """One line that names each bad field. It never repeats the input, which may be large or private."""
+    faults = error.errors(include_url=False, include_input=False)
+    return "; ".join(
+        f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg'].removeprefix('Value error, ')}".lstrip(": ")
+        for fault in faults[:10]
+    )
+
+
+Text = Annotated[str, Field(strict=True), AfterValidator(mend)]
+Json = Annotated[Any, AfterValidator(plain)]
+Name = Annotated[str, StringConstraints(strict=True, min_length=1, max_length=1024)]
+Code = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]{0,63}$")]
+
+
+class Model(BaseModel):
+    """The base of every model: immutable, and with no room for a misspelt field."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
