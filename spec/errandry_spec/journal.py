@@ -24,10 +24,12 @@ class JournalEntry(Model):
     trigger: str
     target: str = Field(alias="to")
     reason: str | None = None
-    kind: str | None = Field(None, description="A run's trigger, or the kind of a task, event or message.")
+    kind: str | None = Field(default=None, description="A run's trigger, or the kind of a task, event or message.")
     chat_id: str = Field(description="The root session.")
     session_id: str = Field(description="Where a run runs, who requested a task, or whose event it is.")
     run_id: str | None = Field(
-        None, description="The run that took a run, spawned a task, leases an event or wrote a message."
+        default=None, description="The run that took a run, spawned a task, leases an event or wrote a message."
     )
-    task_id: str | None = Field(None, description="The task that a run or message belongs to, or an event is from.")
+    task_id: str | None = Field(
+        default=None, description="The task that a run or message belongs to, or an event is from."
+    )

@@ -49,26 +49,24 @@ MessageKind = Literal["reply", "notice", "question"]
 RecordableType = Literal[
     "assistant_message", "tool_call", "tool_result", "reasoning_summary", "system_event", "compaction_summary"
 ]
-ItemType = Literal[
-    "user_message", "task", "subagent_spawned", "subagent_completed", "subagent_signal", RecordableType
-]
+ItemType = Literal["user_message", "task", "subagent_spawned", "subagent_completed", "subagent_signal", RecordableType]
 
 
 class SubagentSpec(Model):
     """One piece of delegated work. It says nothing of where the work runs."""
 
     task: Text = Field(description="What to do, complete in itself.")
-    label: Text | None = Field(None, description="A short name for lists and logs.")
-    instructions: Text | None = Field(None, description="Added to the child's system prompt.")
-    context_mode: ContextMode = Field("isolated", description="What the child learns of its requester.")
-    handoff_summary: Text | None = Field(None, description="The child's background in `summary` mode.")
-    provider_id: Text | None = Field(None, description="Overrides the provider for this task.")
-    model: Text | None = Field(None, description="Overrides the model for this task.")
-    reasoning_effort: Text | None = Field(None, description="Overrides the reasoning effort for this task.")
-    timeout_seconds: float | None = Field(None, description="Counted from the task's start.")
-    tool_allowlist: tuple[Text, ...] = Field((), description="If not empty, the child gets no other tool.")
-    tool_denylist: tuple[Text, ...] = Field((), description="Tools that the child doesn't get.")
-    notify_policy: NotifyPolicy = Field("done_only", description="`silent` wakes nobody who isn't waiting.")
+    label: Text | None = Field(default=None, description="A short name for lists and logs.")
+    instructions: Text | None = Field(default=None, description="Added to the child's system prompt.")
+    context_mode: ContextMode = Field(default="isolated", description="What the child learns of its requester.")
+    handoff_summary: Text | None = Field(default=None, description="The child's background in `summary` mode.")
+    provider_id: Text | None = Field(default=None, description="Overrides the provider for this task.")
+    model: Text | None = Field(default=None, description="Overrides the model for this task.")
+    reasoning_effort: Text | None = Field(default=None, description="Overrides the reasoning effort for this task.")
+    timeout_seconds: float | None = Field(default=None, description="Counted from the task's start.")
+    tool_allowlist: tuple[Text, ...] = Field(default=(), description="If not empty, the child gets no other tool.")
+    tool_denylist: tuple[Text, ...] = Field(default=(), description="Tools that the child doesn't get.")
+    notify_policy: NotifyPolicy = Field(default="done_only", description="`silent` wakes nobody who isn't waiting.")
 
 
 class AgentDefinition(Model):
@@ -76,27 +74,27 @@ class AgentDefinition(Model):
 
     name: str = Field(pattern=r"^[\w][\w.:-]{0,63}$", description="What a model passes as `agent`.")
     description: Text = Field(min_length=1, description="Tells a model when to choose this agent.")
-    instructions: Text | None = Field(None, description="Put before the instructions of each spawn.")
-    provider_id: Text | None = Field(None, description="Wins over the spawn's provider.")
-    model: Text | None = Field(None, description="Wins over the spawn's model.")
-    reasoning_effort: Text | None = Field(None, description="Wins over the spawn's reasoning effort.")
+    instructions: Text | None = Field(default=None, description="Put before the instructions of each spawn.")
+    provider_id: Text | None = Field(default=None, description="Wins over the spawn's provider.")
+    model: Text | None = Field(default=None, description="Wins over the spawn's model.")
+    reasoning_effort: Text | None = Field(default=None, description="Wins over the spawn's reasoning effort.")
     tools: tuple[Text, ...] | None = Field(
-        None, description="The only tools it may have, risky ones included. Null inherits the safe ones."
+        default=None, description="The only tools it may have, risky ones included. Null inherits the safe ones."
     )
-    disallowed_tools: tuple[Text, ...] = Field((), description="Tools that it never has.")
-    delegates: tuple[Text, ...] | None = Field(None, description="The only agents it may spawn. Null is any.")
-    max_depth: int | None = Field(None, ge=1, description="The greatest depth for it and all below it.")
-    resource_scope: Name | None = Field(None, description="A scope that all its runs share.")
-    skills: tuple[Text, ...] = Field((), description="The host's skills that it should be given.")
-    memory: Text | None = Field(None, description="The host's memory that it should be given.")
+    disallowed_tools: tuple[Text, ...] = Field(default=(), description="Tools that it never has.")
+    delegates: tuple[Text, ...] | None = Field(default=None, description="The only agents it may spawn. Null is any.")
+    max_depth: int | None = Field(default=None, ge=1, description="The greatest depth for it and all below it.")
+    resource_scope: Name | None = Field(default=None, description="A scope that all its runs share.")
+    skills: tuple[Text, ...] = Field(default=(), description="The host's skills that it should be given.")
+    memory: Text | None = Field(default=None, description="The host's memory that it should be given.")
 
 
 class Usage(Model):
     """Tokens spent on one or more model calls."""
 
-    input_tokens: int = Field(0, ge=0, le=2**53)
-    output_tokens: int = Field(0, ge=0, le=2**53)
-    model: Name | None = Field(None, description="Selects the price. Defaults to the spec's model.")
+    input_tokens: int = Field(default=0, ge=0, le=2**53)
+    output_tokens: int = Field(default=0, ge=0, le=2**53)
+    model: Name | None = Field(default=None, description="Selects the price. Defaults to the spec's model.")
 
 
 class Spend(Model):
@@ -104,18 +102,18 @@ class Spend(Model):
 
     input_tokens: int = 0
     output_tokens: int = 0
-    cost: float | None = Field(None, description="Null unless the host has set a price for the model.")
+    cost: float | None = Field(default=None, description="Null unless the host has set a price for the model.")
 
 
 class RunResult(Model):
     """How a run ended. An agent returns one where a plain string doesn't say enough."""
 
-    text: Text | None = Field(None, description="The answer; marked as partial unless the run succeeded.")
+    text: Text | None = Field(default=None, description="The answer; marked as partial unless the run succeeded.")
     status: Outcome = "succeeded"
-    reason: Code | None = Field(None, description="Why it didn't succeed, such as `max_steps`.")
-    error: Text = Field("", description="For the ledger. Never shown to a user or a model.")
-    usage: Usage | None = Field(None, description="Usage that the run hasn't reported yet.")
-    data: Json = Field(None, description="Opaque; travels with the reply or the completion event.")
+    reason: Code | None = Field(default=None, description="Why it didn't succeed, such as `max_steps`.")
+    error: Text = Field(default="", description="For the ledger. Never shown to a user or a model.")
+    usage: Usage | None = Field(default=None, description="Usage that the run hasn't reported yet.")
+    data: Json = Field(default=None, description="Opaque; travels with the reply or the completion event.")
 
 
 class AgentRun(Model):
@@ -134,7 +132,7 @@ class AgentRun(Model):
     depth: int
     route: Any = None
     principal: Any = None
-    taken_by: str | None = Field(None, description="The turn that took this message as steering.")
+    taken_by: str | None = Field(default=None, description="The turn that took this message as steering.")
     created_at: datetime
     started_at: datetime | None = None
     ended_at: datetime | None = None
@@ -162,11 +160,11 @@ class BackgroundTask(Model):
     depth: int
     title: str
     spec: SubagentSpec
-    summary: str = Field("", description="The start of the result.")
-    result: str | None = Field(None, description="The whole result. Listings leave it out.")
-    partial: bool = Field(False, description="The result is unfinished work.")
+    summary: str = Field(default="", description="The start of the result.")
+    result: str | None = Field(default=None, description="The whole result. Listings leave it out.")
+    partial: bool = Field(default=False, description="The result is unfinished work.")
     data: Any = None
-    delivery_target: Any = Field(None, description="The route captured at spawn.")
+    delivery_target: Any = Field(default=None, description="The route captured at spawn.")
     principal: Any = None
     created_at: datetime
     started_at: datetime | None = None
@@ -184,16 +182,16 @@ class Item(Model):
     text: str = ""
     source: str = Field(description="`user`, `host`, `engine`, `agent:<run id>` or `task:<task id>`.")
     created_at: datetime
-    data: Any = Field(None, description="Opaque; never shown by `sessions_history` or a fork.")
+    data: Any = Field(default=None, description="Opaque; never shown by `sessions_history` or a fork.")
     principal: Any = None
     task_id: str | None = None
     status: AgentRunStatus | None = None
-    attempt: int | None = Field(None, description="On an event that is an input: 1 the first time.")
-    call_id: str | None = Field(None, description="Pairs a call with its result, or with an event it returned.")
-    name: str | None = Field(None, description="The tool of a call or a result.")
-    partial: bool = Field(False, description="The text is unfinished work.")
-    undelivered: bool = Field(False, description="The reply never reached the chat.")
-    detail: dict[str, Any] | None = Field(None, description="The engine's facts about an event, for the model.")
+    attempt: int | None = Field(default=None, description="On an event that is an input: 1 the first time.")
+    call_id: str | None = Field(default=None, description="Pairs a call with its result, or with an event it returned.")
+    name: str | None = Field(default=None, description="The tool of a call or a result.")
+    partial: bool = Field(default=False, description="The text is unfinished work.")
+    undelivered: bool = Field(default=False, description="The reply never reached the chat.")
+    detail: dict[str, Any] | None = Field(default=None, description="The engine's facts about an event, for the model.")
 
 
 class Outbound(Model):
@@ -206,7 +204,7 @@ class Outbound(Model):
     kind: MessageKind
     text: str
     data: Any = None
-    code: str | None = Field(None, description="Says which notice this is, so that a host can translate it.")
+    code: str | None = Field(default=None, description="Says which notice this is, so that a host can translate it.")
 
 
 class Delivery(Model):
@@ -242,5 +240,5 @@ class ToolDefinition(Model):
     name: str
     description: str
     parameters: dict[str, Any] = Field(description="A JSON Schema of the arguments.")
-    risky: bool = Field(False, description="Children don't get it by default.")
-    callable: bool = Field(True, description="False if the host runs it itself, and `call` would refuse it.")
+    risky: bool = Field(default=False, description="Children don't get it by default.")
+    callable: bool = Field(default=True, description="False if the host runs it itself, and `call` would refuse it.")

@@ -41,15 +41,15 @@ class CallTool(Model):
 
     method: Literal["call"] = "call"
     name: Text
-    arguments: Json = Field(None, description="An object, or the JSON text of one.")
-    call_id: Name | None = Field(None, description="The model's id for the call.")
+    arguments: Json = Field(default=None, description="An object, or the JSON text of one.")
+    call_id: Name | None = Field(default=None, description="The model's id for the call.")
 
 
 class ReadHistory(Model):
     """Read the session's rows, oldest first, without this run's inputs. The answer is a list of items."""
 
     method: Literal["history"] = "history"
-    limit: int | None = Field(None, ge=0, le=2**53, description="Only this many of the newest rows.")
+    limit: int | None = Field(default=None, ge=0, le=2**53, description="Only this many of the newest rows.")
 
 
 class Record(Model):

@@ -20,26 +20,28 @@ class Errand(Arguments):
     """One sub-agent to start."""
 
     task: str = Field(description="What to do. The sub-agent can't see this conversation, so say everything.")
-    agent: Short | None = Field(None, description="The named agent that should do it.")
-    label: Short | None = Field(None, description="A few words that name the task in lists.")
-    instructions: str | None = Field(None, description="How to work, and what form the answer should take.")
+    agent: Short | None = Field(default=None, description="The named agent that should do it.")
+    label: Short | None = Field(default=None, description="A few words that name the task in lists.")
+    instructions: str | None = Field(default=None, description="How to work, and what form the answer should take.")
     context_mode: Annotated[ContextMode, AsChoice] | None = Field(
-        None, description="What else the sub-agent is given. The default, `isolated`, is nothing."
+        default=None, description="What else the sub-agent is given. The default, `isolated`, is nothing."
     )
-    handoff_summary: str | None = Field(None, description="The background to give it in `summary` mode.")
-    provider_id: Short | None = Field(None, description="Another provider. Omit unless asked for.")
-    model: Short | None = Field(None, description="Another model. Omit unless asked for.")
-    reasoning_effort: Short | None = Field(None, description="Another reasoning effort. Usually omitted.")
-    timeout_seconds: Seconds | None = Field(None, description="How long it may work. Usually omitted.")
+    handoff_summary: str | None = Field(default=None, description="The background to give it in `summary` mode.")
+    provider_id: Short | None = Field(default=None, description="Another provider. Omit unless asked for.")
+    model: Short | None = Field(default=None, description="Another model. Omit unless asked for.")
+    reasoning_effort: Short | None = Field(default=None, description="Another reasoning effort. Usually omitted.")
+    timeout_seconds: Seconds | None = Field(default=None, description="How long it may work. Usually omitted.")
     notify: Annotated[NotifyPolicy, AsChoice] = Field(
-        "done_only", description="`silent` if you don't want to be told when it ends."
+        default="done_only", description="`silent` if you don't want to be told when it ends."
     )
     delivery: DeliveryMode = Field(
-        "queue", description="`steer` brings its result into your running turn; `queue` gives it a new turn."
+        default="queue", description="`steer` brings its result into your running turn; `queue` gives it a new turn."
     )
-    tool_allowlist: ToolNames = Field([], description="Give it only these of your tools.")
-    tool_denylist: ToolNames = Field([], description="Keep these tools from it.")
-    idempotency_key: Short | None = Field(None, description="Spawning again with this key returns the same task.")
+    tool_allowlist: ToolNames = Field(default=[], description="Give it only these of your tools.")
+    tool_denylist: ToolNames = Field(default=[], description="Keep these tools from it.")
+    idempotency_key: Short | None = Field(
+        default=None, description="Spawning again with this key returns the same task."
+    )
 
     @model_validator(mode="after")
     def _summary_mode_has_a_summary(self) -> "Errand":
@@ -54,7 +56,7 @@ class AgentSpawn(Errand):
     never poll for it: carry on, or end your turn."""
 
     tool = "agent_spawn"
-    mode: Mode = Field("background", description=_MODE)
+    mode: Mode = Field(default="background", description=_MODE)
 
 
 class AgentSpawnBatch(Arguments):
@@ -66,12 +68,12 @@ class AgentSpawnBatch(Arguments):
         description="One entry for each sub-agent."
     )
     completion_policy: Annotated[Literal["each", "all"], AsChoice] = Field(
-        "each", description="`each` delivers results as they come; `all` delivers them together."
+        default="each", description="`each` delivers results as they come; `all` delivers them together."
     )
     deadline_seconds: Seconds | None = Field(
-        None, description="With `all`: deliver what is ready after this long, and the rest as they come."
+        default=None, description="With `all`: deliver what is ready after this long, and the rest as they come."
     )
-    mode: Mode = Field("background", description=_MODE)
+    mode: Mode = Field(default="background", description=_MODE)
 
 
 class AgentYield(Arguments):
@@ -80,8 +82,8 @@ class AgentYield(Arguments):
     cancelled."""
 
     tool = "agent_yield"
-    task_id: Short | None = Field(None, description="The task to wait for. Omit it for any.")
-    timeout_seconds: Seconds | None = Field(None, description="300 by default.")
+    task_id: Short | None = Field(default=None, description="The task to wait for. Omit it for any.")
+    timeout_seconds: Seconds | None = Field(default=None, description="300 by default.")
 
 
 class AgentWait(Arguments):
@@ -91,9 +93,9 @@ class AgentWait(Arguments):
 
     tool = "agent_wait"
     task_id: Short = Field(description=_TASK_ID)
-    timeout_seconds: Seconds | None = Field(None, description="30 by default.")
-    include_history: bool = Field(False, description="Also return the sub-agent's latest steps.")
-    offset: Count | None = Field(None, description="Return the full result from here on; see next_offset.")
+    timeout_seconds: Seconds | None = Field(default=None, description="30 by default.")
+    include_history: bool = Field(default=False, description="Also return the sub-agent's latest steps.")
+    offset: Count | None = Field(default=None, description="Return the full result from here on; see next_offset.")
 
 
 class AgentList(Arguments):
@@ -101,8 +103,8 @@ class AgentList(Arguments):
     poll: results are delivered to you."""
 
     tool = "agent_list"
-    limit: Count | None = Field(None, description="20 by default, 100 at most.")
-    before: Short | None = Field(None, description="Continue a listing; see next_before.")
+    limit: Count | None = Field(default=None, description="20 by default, 100 at most.")
+    before: Short | None = Field(default=None, description="Continue a listing; see next_before.")
 
 
 class AgentStop(Arguments):
@@ -122,7 +124,7 @@ class SessionStatus(Arguments):
     """Tell whether a session is at work, and how many events it has yet to read. Don't poll with it."""
 
     tool = "session_status"
-    session_id: str | None = Field(None, max_length=2048, description="This session by default.")
+    session_id: str | None = Field(default=None, max_length=2048, description="This session by default.")
 
 
 class SessionsHistory(SessionStatus):
@@ -130,7 +132,7 @@ class SessionsHistory(SessionStatus):
     attachments. Use it to see how a result came about."""
 
     tool = "sessions_history"
-    limit: Count | None = Field(None, description="20 by default, 100 at most.")
+    limit: Count | None = Field(default=None, description="20 by default, 100 at most.")
 
 
 class SessionsSend(Arguments):
@@ -141,7 +143,8 @@ class SessionsSend(Arguments):
     target_session_id: str = Field(max_length=2048, description="Such as a child_session_id.")
     message: str = Field(description="What to tell it.")
     mode: Annotated[Literal["record_only", "enqueue", "steer"], AsChoice] = Field(
-        "enqueue", description="The default, `enqueue`, gives it a turn; `record_only` only adds to its history."
+        default="enqueue",
+        description="The default, `enqueue`, gives it a turn; `record_only` only adds to its history.",
     )
 
 
@@ -151,8 +154,8 @@ class EmitSignal(Arguments):
 
     tool = "emit_signal"
     message: str = Field(description="The finding, in a few sentences.")
-    dedupe_key: Short | None = Field(None, description="A second signal with this key is dropped.")
-    delivery: DeliveryMode | None = Field(None, description="`steer` brings it into your requester's turn.")
+    dedupe_key: Short | None = Field(default=None, description="A second signal with this key is dropped.")
+    delivery: DeliveryMode | None = Field(default=None, description="`steer` brings it into your requester's turn.")
 
 
 class Sleep(Arguments):

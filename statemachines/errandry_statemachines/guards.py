@@ -57,6 +57,11 @@ def not_taken(run: RunFacts, cause: Cause) -> bool:
     return run.taken_by is None
 
 
+def has_taker(run: RunFacts, cause: Cause) -> bool:
+    """A running turn has taken this message as steering."""
+    return run.taken_by is not None
+
+
 def ran_out_of_time(run: RunFacts, cause: Cause) -> bool:
     """It was told to stop because a deadline passed."""
     return run.outcome == "timed_out"

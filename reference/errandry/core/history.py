@@ -1,0 +1,45 @@
+"""Writing history rows."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from errandry.core.records import Answer, Leasable, Row, Run, Work
+from errandry.core.world import World
+from errandry_spec.models import Item, ItemType
+
+
+def new_item(world: World, type: ItemType, text: str, source: str, /, **fields: Any) -> Item:
+    if "id" not in fields:
+        world.row_seq += 1
+        fields["id"] = world.format_id("item", world.row_seq)
+    return Item(type=type, text=text, source=source, created_at=datetime.fromtimestamp(world.now, UTC), **fields)
+
+
+def append(world: World, session_id: str, generation: int, item: Item) -> Row:
+    world.row_seq += 1
+    row = world.changes.rows[world.row_seq] = Row(world.row_seq, session_id, generation, item)
+    return row
+
+
+def append_to(world: World, work: Work, item: Item) -> Row:
+    """Write in the session and the generation that `work` began in, even after a reset."""
+    return append(world, work.session_id, work.generation, item)
+
+
+def write(world: World, run: Run, type: ItemType, text: str, /, **fields: Any) -> Row:
+    return append_to(world, run, new_item(world, type, text, f"agent:{run.id}", **fields))
+
+
+def rewrite(world: World, row: Row, **fields: Any) -> Row:
+    row = world.changes.rows[row.seq] = row._replace(item=row.item.model_copy(update=fields))
+    return row
+
+
+def amend(world: World, owner: Leasable, **fields: Any) -> None:
+    """Rewrite the row of an event or a message, if it has one."""
+    if owner.row_seq is not None:
+        rewrite(world, Row(owner.row_seq, owner.session_id, owner.generation, owner.item), **fields)
+
+
+def answer_in(world: World, row: Row) -> Answer:
+    return Answer(row.seq, row.item.text[: world.config.max_summary_chars], len(row.item.text))

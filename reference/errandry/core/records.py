@@ -1,0 +1,420 @@
+"""What the core remembers. Dataclass fields are stored; other attributes are rebuilt on loading."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from pydantic_core import from_json
+
+from errandry.config import Lane
+from errandry_spec.journal import MachineName
+from errandry_spec.models import (
+    AgentDefinition,
+    AgentRunKind,
+    EventKind,
+    Item,
+    MessageKind,
+    Spend,
+    SubagentSpec,
+    Trigger,
+)
+from errandry_statemachines.states import IDLE, PENDING, QUEUED
+
+Table = Literal["chats", "runs", "tasks", "events", "messages", "origins", "keys"]
+
+NO_SPEND = Spend()
+_TASK_SESSION = re.compile(r"(.+):(task_[0-9a-f]{14})", re.DOTALL)
+_LANES: dict[AgentRunKind, Lane] = {
+    AgentRunKind.MAIN: "main",
+    AgentRunKind.SUBAGENT: "subagent",
+    AgentRunKind.CRON: "cron",
+    AgentRunKind.CLI: "cron",
+}
+
+
+def split_task_session(session_id: str) -> tuple[str, str] | None:
+    """A task's session id is its requester's plus the task's own. A chat's gives None."""
+    match = _TASK_SESSION.fullmatch(session_id)
+    return (match[1], match[2]) if match else None
+
+
+class Address(NamedTuple):
+    """Where to answer, and who asked. Both are canonical JSON, so equal text is an equal value."""
+
+    route: str | None = None
+    principal: str | None = None
+
+    @classmethod
+    def of(cls, route: object, principal: object) -> "Address":
+        return cls(*(None if value is None else json.dumps(value, sort_keys=True) for value in (route, principal)))
+
+    @property
+    def where(self) -> Any:
+        """A fresh copy of the route."""
+        return self.route and from_json(self.route)
+
+    @property
+    def who(self) -> Any:
+        """A fresh copy of the principal, so that nobody's edit changes another's authority."""
+        return self.principal and from_json(self.principal)
+
+
+class Row(NamedTuple):
+    """A history row. Writing one with the same `seq` replaces it."""
+
+    seq: int
+    session_id: str
+    generation: int
+    item: Item
+
+
+class Answer(NamedTuple):
+    """The start of a result. The whole of it is the history row `seq`."""
+
+    seq: int
+    summary: str
+    chars: int
+
+
+class Yield(NamedTuple):
+    """A promise to wake a session for one task, or any, or else at the deadline."""
+
+    task_id: str | None
+    deadline: float
+    run_id: str
+    address: Address
+
+
+@dataclass(eq=False, kw_only=True)
+class Origin:
+    """What one user message or one job has caused so far."""
+
+    table: ClassVar[Table] = "origins"
+
+    id: str
+    tasks: int = 0
+    wakes: int = 0
+    tokens: int = 0
+    cost: float = 0
+    user_told: bool = False
+    may_send: bool = True
+    used_at: float = 0
+
+
+@dataclass(eq=False, kw_only=True)
+class Key:
+    """An idempotency key, and the id of what its first use made."""
+
+    table: ClassVar[Table] = "keys"
+
+    id: str
+    made: str
+    used_at: float
+
+
+@dataclass(eq=False, kw_only=True)
+class Chat:
+    """A root session."""
+
+    table: ClassVar[Table] = "chats"
+    machine: ClassVar[MachineName] = "session"
+
+    id: str
+    state: str = IDLE
+    generation: int = 0
+    route: str | None = None
+    yields: tuple[Yield, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.session = Session(self.id, self, None)
+        self.outbox: dict[str | None, dict[str, Message]] = {}
+        self.stops: list[Stop] = []
+
+    @property
+    def in_turn(self) -> bool:
+        return self.session.run is not None
+
+    @property
+    def has_user_message(self) -> bool:
+        return bool(self.session.queue)
+
+    @property
+    def stopped_work_remains(self) -> bool:
+        return (
+            self.in_turn
+            or any(task.stopped for task in self.session.children.values())
+            or any(message.withdrawn for line in self.outbox.values() for message in line.values())
+        )
+
+    @property
+    def at_rest(self) -> bool:
+        """Nothing will happen here until a command comes."""
+        session = self.session
+        if session.run or session.queue or session.children or self.outbox:
+            return False
+        return not any(event.state == PENDING for event in session.events.values())
+
+
+class Session:
+    """The live work of a chat or a task."""
+
+    __slots__ = ("alarm", "chat", "children", "events", "id", "queue", "run", "task")
+
+    def __init__(self, id: str, chat: Chat, task: "Task | None") -> None:
+        self.id = id
+        self.chat = chat
+        self.task = task
+        self.run: Run | None = None
+        self.queue: dict[str, Run] = {}
+        self.events: dict[str, Event] = {}
+        self.children: dict[str, Task] = {}
+        self.alarm: float | None = None
+
+    @property
+    def owner(self) -> "Task | Chat":
+        return self.task or self.chat
+
+    @property
+    def kind(self) -> AgentRunKind:
+        return self.task.kind if self.task else AgentRunKind.MAIN
+
+    @property
+    def lane(self) -> Lane:
+        return _LANES[self.kind]
+
+
+class Links:
+    session: Session
+    origin: Origin
+
+
+@dataclass(eq=False, kw_only=True)
+class Work(Links):
+    """A run, a task, an event or a message."""
+
+    table: ClassVar[Table]
+    machine: ClassVar[MachineName]
+
+    id: str
+    state: str
+    chat_id: str
+    session_id: str
+    generation: int
+    origin_id: str
+    address: Address
+    created_at: float
+    updated_at: float = 0
+    ended_at: float | None = None
+    reason: str | None = None
+
+    def journal_links(self) -> tuple[str, str | None, str | None]:
+        """The journal's `kind`, `run_id` and `task_id`."""
+        raise NotImplementedError
+
+
+@dataclass(eq=False, kw_only=True)
+class Execution(Work):
+    """What a run and a task have in common."""
+
+    state: str = QUEUED
+    kind: AgentRunKind
+    depth: int = 0
+    parent_run_id: str | None = None
+    started_at: float | None = None
+    deadline: float | None = None
+    outcome: str | None = None  # the terminal state that it is being taken to
+    stopped: bool = False  # its end must wake nobody
+    answer: Answer | None = None
+    error: str = ""
+    usage: Spend = NO_SPEND
+
+
+@dataclass(eq=False, kw_only=True)
+class Run(Execution):
+    table = "runs"
+    machine = "run"
+
+    trigger: Trigger
+    task_id: str | None = None
+    input: Item | None = None  # moves to the history when the run starts
+    steer: bool = False
+    hosted: bool = False
+    taken_by: str | None = None
+    spawned: tuple[str, ...] = ()  # by this run, and by earlier attempts at its event
+    open_calls: dict[str, str] = field(default_factory=dict)  # call id to tool name
+
+    def __post_init__(self) -> None:
+        self.permit = False
+        self.yielded = False
+        self.unplaced = False
+        self.calls: dict[str, Call] = {}
+        self.waits: dict[Call, Wait] = {}
+        self.leases: dict[str, Event] = {}
+        self.followers: list[Run] = []
+        self.earlier_spawns = self.spawned
+        self.last_said: Row | None = None
+
+    @property
+    def lane(self) -> Lane:
+        return _LANES[self.kind]
+
+    @property
+    def only_waits(self) -> bool:
+        """It waits, and each host tool in flight is itself blocked on one of those waits."""
+        blocked = [call for call, wait in self.waits.items() if not wait.over]
+        covered = {outer for call in blocked for outer in call.within}
+        return bool(blocked) and all(call.id in covered for call in self.calls.values() if call.needs_permit)
+
+    def journal_links(self) -> tuple[str, str | None, str | None]:
+        return self.trigger, self.taken_by, self.task_id
+
+
+@dataclass(eq=False, kw_only=True)
+class Task(Execution):
+    table = "tasks"
+    machine = "task"
+
+    run_id: str = ""
+    parent_task_id: str | None = None
+    retry_of: str | None = None
+    spec: SubagentSpec
+    agent: AgentDefinition | None = None
+    ancestry: tuple[str, ...] = ()  # the named agents above it
+    max_depth: int
+    tools: tuple[str, ...] | None = None  # None, for a job, is all of them
+    remote: bool = False
+    steer: bool = False
+    foreground_call: str | None = None
+    group_id: str | None = None
+    group_deadline: float | None = None
+    yields: tuple[Yield, ...] = ()
+    wrap_up: Literal["time", "budget"] | None = None
+    wrapping_up: bool = False  # it has taken the warning
+    signal_times: tuple[float, ...] = ()
+    not_taken: tuple[str, ...] = ()  # messages sent to it that no run has been shown
+    reply: Row | None = None  # a job's answer, until the job ends
+    data: Any = None
+
+    def __post_init__(self) -> None:
+        self.own: Session
+
+    @property
+    def child_session_id(self) -> str:
+        return f"{self.session_id}:{self.id}"
+
+    @property
+    def is_job(self) -> bool:
+        return self.kind != AgentRunKind.SUBAGENT
+
+    @property
+    def title(self) -> str:
+        return self.spec.label or " ".join(self.spec.task[:200].split())[:80]
+
+    @property
+    def timeout(self) -> float:
+        assert self.spec.timeout_seconds is not None
+        return self.spec.timeout_seconds
+
+    @property
+    def partial(self) -> bool:
+        return self.answer is not None and (self.outcome is not None or self.wrapping_up)
+
+    @property
+    def in_turn(self) -> bool:
+        return self.own.run is not None
+
+    @property
+    def outstanding(self) -> bool:
+        return bool(self.own.children or self.own.events or self.own.queue)
+
+    def journal_links(self) -> tuple[str, str | None, str | None]:
+        return self.kind.value, self.parent_run_id, self.parent_task_id
+
+
+@dataclass(eq=False, kw_only=True)
+class Leasable(Work):
+    """What the lease machine governs."""
+
+    state: str = PENDING
+    item: Item
+    row_seq: int | None = None
+    attempts: int = 0
+    due_at: float = 0
+    lease: str | None = None  # the fencing token
+    came_from: str = PENDING
+
+
+@dataclass(eq=False, kw_only=True)
+class Event(Leasable):
+    """In an inbox. Its lease's token is the id of the run that holds it."""
+
+    table = "events"
+    machine = "event"
+
+    kind: EventKind
+    steer: bool = False
+    group_id: str | None = None
+    passed_over: int = 0  # user turns that began while it was ready
+    spawned: tuple[str, ...] = ()  # by failed attempts
+    claimed_by_call: str | None = None
+
+    def journal_links(self) -> tuple[str, str | None, str | None]:
+        return self.kind, self.lease, self.item.task_id
+
+
+@dataclass(eq=False, kw_only=True)
+class Message(Leasable):
+    """In a chat's outbox. `session_id` is the session whose history has its row."""
+
+    table = "messages"
+    machine = "message"
+
+    kind: MessageKind
+    code: str | None = None
+    data: Any = None
+    run_id: str | None = None
+    task_id: str | None = None
+    stale_at: float
+    deadline: float = 0  # of the send in flight
+    withdrawn: bool = False
+
+    def journal_links(self) -> tuple[str, str | None, str | None]:
+        return self.kind, self.run_id, self.task_id
+
+
+Record = Chat | Work | Origin | Key
+
+
+@dataclass(eq=False)
+class Call:
+    """A request of a run that is in flight."""
+
+    run_id: str
+    id: str = ""
+    within: tuple[str, ...] = ()  # the host tools whose handlers made it
+    needs_permit: bool = False
+
+
+@dataclass(eq=False)
+class Wait:
+    """What a call is blocked on: any of these ends it."""
+
+    deadline: float | None = None
+    tasks: tuple[Task, ...] = ()
+    steering: bool = False
+    question: Message | None = None
+    over: bool = False
+    result: Any = None
+
+
+@dataclass(eq=False)
+class Stop:
+    """A stop, from its transaction until all that it hit has ended."""
+
+    scope: Literal["all", "turn"]
+    runs: list[Run] = field(default_factory=list)
+    tasks: list[Task] = field(default_factory=list)
+    messages: list[Message] = field(default_factory=list)
+    held: list[str] = field(default_factory=list)
+    awaited: list[Work] = field(default_factory=list)

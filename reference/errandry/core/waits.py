@@ -1,0 +1,125 @@
+"""Calls that block in the engine. A run that does nothing else gives its permit up."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from errandry.core import calls, cancel, history, inbox, outbox, steering
+from errandry.core.effects import RunWaits
+from errandry.core.records import Call, Run, Task, Wait
+from errandry.core.world import World
+from errandry.errors import NotFound, ToolError
+from errandry_spec.runs import Ask
+from errandry_statemachines.states import ACTIVE, CANCELLED, HELD, PENDING, WAITING
+
+
+def own_task(world: World, run: Run, task_id: str) -> Task:
+    """Another session's task and an unknown one give the same error, so ids can't be probed."""
+    task = world.find(Task, task_id)
+    if task is None or task.session_id != run.session_id or task.generation != run.generation:
+        raise ToolError("task_id: this session has no such task. agent_list shows its tasks.", "not_found")
+    return task
+
+
+def own_subagent(world: World, run: Run, task_id: str) -> Task:
+    task = own_task(world, run, task_id)
+    if task.is_job and task.ended_at is None:
+        raise ToolError("task_id: that is a job, which answers the user itself.", "invalid_arguments")
+    return task
+
+
+def _open(world: World, run: Run, call: Call, wait: Wait) -> None:
+    run.waits[call] = wait
+    world.touch(run.session)
+
+
+def for_tasks(world: World, call: Call, task_ids: Sequence[str], timeout: float | None) -> list[Task]:
+    """A result that the call returns is leased to the run, so that no continuation repeats it."""
+    run = calls.not_yielded(world, call.run_id)
+    world.require(*(("tasks", id) for id in task_ids))
+    return _await(world, run, call, [own_subagent(world, run, id) for id in task_ids], timeout)
+
+
+def stop_task(world: World, call: Call, task_id: str) -> list[Task]:
+    run = calls.not_yielded(world, call.run_id)
+    task = own_task(world, run, task_id)
+    if task.ended_at is None:
+        cancel.halt_task(world, task, CANCELLED, "cancelled_by_agent")
+    return _await(world, run, call, [task], None)
+
+
+def _await(world: World, run: Run, call: Call, tasks: list[Task], timeout: float | None) -> list[Task]:
+    ended = {task.id for task in tasks if task.ended_at is not None}
+    for event in run.session.events.values() if ended else ():
+        is_its_result = event.kind == "completion" and event.item.task_id in ended
+        if is_its_result and event.state in (PENDING, HELD) and event.address.principal == run.address.principal:
+            inbox.lease(world, event, run, call_id=call.id)
+    _open(world, run, call, Wait(deadline=timeout and world.now + timeout, tasks=tuple(tasks)))
+    return tasks
+
+
+def for_permit(world: World, call: Call) -> None:
+    """A host tool is work, so it can't start while the run is waiting."""
+    _open(world, calls.not_yielded(world, call.run_id), call, Wait(over=True, result="permit"))
+
+
+def sleep(world: World, call: Call, seconds: float) -> None:
+    _open(world, calls.not_yielded(world, call.run_id), call, Wait(deadline=world.now + seconds, steering=True))
+
+
+def ask(world: World, call: Call, question: Ask) -> None:
+    run = calls.acting(world, call.run_id)
+    row = history.write(world, run, "system_event", question.text, data=question.data, detail={"ask": "question"})
+    wait = Wait(question=outbox.send(world, run, "question", row, question.data))
+    assert wait.question is not None
+    world.questions[wait.question.id] = run, wait
+    _open(world, run, call, wait)
+
+
+def answer(world: World, question_id: str, value: Any, text: str) -> None:
+    if question_id not in world.questions:
+        raise NotFound(f"no open question has the id {question_id}")
+    run, wait = world.questions.pop(question_id)
+    history.append_to(world, run, history.new_item(world, "system_event", text, "host", detail={"ask": "answer"}))
+    wait.over, wait.result = True, {"answer": value}
+    world.touch(run.session)
+
+
+def abandon(world: World, call: Call) -> None:
+    """The host cancelled a call: it leases nothing, and its foreground children go on in the background."""
+    run = calls.started(world, call.run_id)
+    if run is None:
+        return
+    if call in run.waits:
+        cancel.close_wait(world, run, call, None)
+    if run.state in (ACTIVE, WAITING):
+        unseen = [event for event in run.leases.values() if call.id and event.claimed_by_call == call.id]
+        inbox.release(world, run, unseen, "call_cancelled")
+        for task in cancel.foreground_children(run):
+            if task.foreground_call == call.id:
+                task.foreground_call = None
+                world.save(task)
+    calls.close_call(world, call, calls.INTERRUPTED)
+
+
+def _result(world: World, run: Run, wait: Wait) -> str | None:
+    if wait.tasks and all(task.ended_at is not None for task in wait.tasks):
+        return "ended"
+    if wait.steering and steering.is_available(world, run):
+        return "input"
+    return "timeout" if world.has_come(run.session, wait.deadline) else None
+
+
+def look(world: World, run: Run) -> None:
+    for wait in run.waits.values():
+        if not wait.over and (result := _result(world, run, wait)):
+            wait.over, wait.result = True, result
+    # The last wait returns only with a permit; any other returns to a run that goes on waiting.
+    if run.state == ACTIVE or run.only_waits:
+        for call, wait in list(run.waits.items()):
+            if wait.over:
+                cancel.close_wait(world, run, call, wait.result)
+    if run.state == ACTIVE and run.only_waits:
+        world.fire(run, "wait")
+        run.permit = False
+        world.lanes[run.lane].free += 1
+        world.emit(RunWaits(run.id, True))

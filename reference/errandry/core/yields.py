@@ -1,0 +1,76 @@
+"""`agent_yield`: ending a turn with a promise to be woken."""
+
+from contextlib import suppress
+
+from errandry.core import calls, history, inbox, origins, waits
+from errandry.core.records import Call, Session, Task, Yield
+from errandry.core.world import World
+from errandry.errors import ToolError
+from errandry_statemachines.states import HELD, PENDING
+
+
+def _awaited(session: Session, waiting: Yield) -> list[Task]:
+    return [t for t in session.children.values() if not t.is_job and inbox.answers(t.id, t.address, waiting)]
+
+
+def start(world: World, call: Call, task_id: str | None, timeout: float) -> None:
+    run = calls.not_yielded(world, call.run_id)
+    named = waits.own_subagent(world, run, task_id) if task_id else None
+    session, waiting = run.session, Yield(task_id, world.now + timeout, run.id, run.address)
+    unread = [
+        event
+        for event in session.events.values()
+        if event.kind == "completion"
+        and inbox.answers(event.item.task_id, event.address, waiting)
+        # Only naming it brings back what a stop has held.
+        and (event.state == PENDING or (event.state == HELD and (named or event.reason in ("notify", "record"))))
+    ]
+    if not unread and not _awaited(session, waiting):
+        why = f"That task has ended ({named.state}); agent_wait returns its result" if named else "No task is running"
+        raise ToolError(f"{why}. There is nothing to wait for, so your turn goes on.", "nothing_to_wait_for")
+    for event in unread:
+        if event.state == HELD:
+            world.fire(event, "wake", "yield")
+    run.yielded = True
+    others = (y for y in session.owner.yields if (y.task_id, y.address) != (task_id, run.address))
+    session.owner.yields = (*others, waiting)
+    world.save(session.owner)
+
+
+def look(world: World, session: Session) -> None:
+    owner = session.owner
+    for waiting in owner.yields:
+        running = _awaited(session, waiting)
+        if running and not world.has_come(session, waiting.deadline):
+            continue
+        owner.yields = tuple(y for y in owner.yields if y is not waiting)
+        world.save(owner)
+        answered = any(
+            inbox.is_ready(world, event) and inbox.answers(event.item.task_id, event.address, waiting)
+            for event in session.events.values()
+            if event.kind == "completion"
+        )
+        if running and not answered and not (session.task and session.task.outcome):
+            _post_status(world, session, waiting, running)
+
+
+def _post_status(world: World, session: Session, waiting: Yield, running: list[Task]) -> None:
+    state, reason = HELD, "origin_limit"
+    with suppress(ToolError):
+        origins.charge_wake(world, running[0])
+        state, reason = PENDING, "yield_timeout"
+    if state == HELD and session.task:
+        return
+    text = f"The wait timed out. Still at work, and not cancelled: {', '.join(task.id for task in running)}."
+    item = history.new_item(
+        world,
+        "system_event",
+        text[: world.config.max_summary_chars],
+        "engine",
+        id=world.next_id("event"),
+        task_id=waiting.task_id or running[0].id,
+        status="running" if any(task.started_at is not None for task in running) else "queued",
+        principal=waiting.address.who,
+        detail={"yield": "timeout"},
+    )
+    inbox.post(world, session, running[0].origin, waiting.address, "status", item, state=state, reason=reason)

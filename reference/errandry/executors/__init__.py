@@ -1,0 +1,1 @@
+"""What carries a run: the executor protocol, the context that an agent is given, and executors."""

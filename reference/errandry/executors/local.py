@@ -1,0 +1,32 @@
+"""The default executor."""
+
+import asyncio
+from contextvars import Context
+
+from errandry.executors.context import RunContext
+from errandry.executors.protocol import Agent, AgentRunHandle, as_failure
+from errandry_spec.models import AgentRun, RunResult
+
+
+class LocalExecutor:
+    """Runs the agent as a task on the current event loop, in a clean `contextvars` context."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._tasks: dict[str, asyncio.Task[RunResult | str | None]] = {}
+
+    async def start(self, run: AgentRun, payload: RunContext) -> AgentRunHandle:
+        task = self._tasks[run.run_id] = asyncio.create_task(self._run(payload), context=Context())
+        task.add_done_callback(lambda _: self._tasks.pop(run.run_id, None))
+        return task
+
+    async def cancel(self, run_id: str, reason: str) -> None:
+        # Only once: a second cancellation would cut the agent's clean-up short.
+        if task := self._tasks.pop(run_id, None):
+            task.cancel(reason)
+
+    async def _run(self, context: RunContext) -> RunResult | str | None:
+        try:
+            return await self._agent(context)
+        except SystemExit as error:  # asyncio would take the whole bot down with it
+            return as_failure(error)

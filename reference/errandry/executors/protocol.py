@@ -1,0 +1,49 @@
+"""What the engine needs of an executor."""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol, runtime_checkable
+
+from errandry.executors.context import RunContext
+from errandry_spec.models import AgentRun, RunResult
+
+AgentRunHandle = Awaitable[RunResult | str | None]
+"""Gives the agent's answer or raises its exception, once the agent has really stopped."""
+
+Agent = Callable[[RunContext], AgentRunHandle]
+
+
+@runtime_checkable
+class AgentRunExecutor(Protocol):
+    """Carries runs. Both methods are called on the engine's event loop, and mustn't block it."""
+
+    async def start(self, run: AgentRun, payload: RunContext) -> AgentRunHandle:
+        """Start the agent on `payload`, once, and return without waiting for it."""
+
+    async def cancel(self, run_id: str, reason: str) -> None:
+        """Interrupt the run, whatever it is awaiting. The id may be unknown, or cancelled already."""
+
+
+@runtime_checkable
+class RemoteExecutor(AgentRunExecutor, Protocol):
+    """An executor whose `start` may wait for a worker. A `cancel` must end that wait."""
+
+    def is_remote(self, payload: RunContext) -> bool:
+        """If so, the run's timeout counts from when `start` returns, and the ledger says `remote_node`."""
+
+    def set_waiting(self, run_id: str, waiting: bool) -> None:
+        """A waiting run mustn't count against a worker's capacity, or its children may never be placed."""
+
+
+def as_result(answer: object) -> RunResult:
+    """What an agent returned, as a result."""
+    if isinstance(answer, RunResult):
+        return answer
+    if answer is None or isinstance(answer, str):
+        return RunResult(text=answer)
+    error = f"an agent returns a str, a RunResult or None, not {type(answer).__name__}"
+    return RunResult(status="failed", reason="invalid_result", error=error)
+
+
+def as_failure(error: BaseException, reason: str = "error") -> RunResult:
+    """What an agent raised, as a result."""
+    return RunResult(status="failed", reason=reason, error=f"{type(error).__name__}: {error}")

@@ -1,0 +1,1 @@
+"""Optional extras: agent frameworks, telemetry and Temporal. Nothing here is imported by `import errandry`."""

@@ -1,0 +1,126 @@
+"""Opening a file: is it ours, is it too new, and who owns it."""
+
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from errandry.errors import DatabaseInUse, InvalidArgument, NewerSchema, NotOurDatabase, StorageError
+from errandry.store.driver import Driver, Statement, ThreadDriver
+
+APPLICATION_ID = int.from_bytes(b"ERRY")
+SCHEMA_VERSION = 1
+
+
+class Database:
+    """One connection to one file. Every failure of it is a `StorageError`."""
+
+    def __init__(self, path: str | os.PathLike[str], driver: Driver | None = None) -> None:
+        if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:") or "\0" in str(path):
+            raise InvalidArgument(f"path: should name a file, since accepted work must be on disk, not {path!r}")
+        self.path = Path(path).expanduser().resolve()
+        self._driver = driver or ThreadDriver()
+        self._lock = filelock.FileLock(f"{self.path}.lock", blocking=False, thread_local=False)
+        self._connected = False
+
+    async def own(self) -> None:
+        """Open the file as its one owner, and create it if there is none."""
+        try:
+            with self._failures():
+                if self.path.exists():
+                    await self._connect("ro")  # so that a file that isn't ours gets no lock file beside it
+                    await self._disconnect()
+                elif not self.path.parent.is_dir():
+                    raise StorageError(f"{self.path}: its folder doesn't exist")
+                try:
+                    self._lock.acquire()
+                except filelock.Timeout:
+                    raise DatabaseInUse(f"{self.path} is in use by another orchestrator") from None
+                if not self.path.exists():
+                    self.path.touch(mode=0o600)  # it will hold people's conversations
+            await self.reconnect()
+        except BaseException:
+            await self.close()
+            raise
+
+    async def visit(self) -> None:
+        """Open an existing file beside its owner, to read it and to leave requests."""
+        if not self.path.is_file():
+            raise StorageError(f"{self.path}: no such file")
+        try:
+            with self._failures():
+                if not await self._connect("ro"):
+                    raise NotOurDatabase(f"{self.path} is empty, not an errandry database")
+                await self._disconnect()
+                await self._connect("rw")
+        except BaseException:
+            await self.close()
+            raise
+
+    async def reconnect(self) -> None:
+        with self._failures():
+            await self._disconnect()
+            has_schema = await self._connect("rw")
+        await self.fetch("PRAGMA journal_mode = WAL")
+        await self.fetch("PRAGMA synchronous = FULL")
+        if not has_schema:
+            marks = f"PRAGMA application_id = {APPLICATION_ID};\nPRAGMA user_version = {SCHEMA_VERSION};\n"
+            script = marks + files("errandry.store").joinpath("schema.sql").read_text("utf-8")
+            await self.transact((statement, ()) for statement in script.split(";\n"))
+
+    async def close(self) -> None:
+        try:
+            with self._failures():
+                await self._disconnect()
+        finally:
+            self._lock.release()
+
+    async def fetch(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        with self._failures():
+            self._require_connection()
+            return await self._driver.fetch(sql, parameters)
+
+    async def transact(self, statements: Iterable[Statement]) -> None:
+        with self._failures():
+            self._require_connection()
+            await self._driver.transact(statements)
+
+    def _require_connection(self) -> None:
+        if not self._connected:
+            raise StorageError(f"{self.path} isn't open")
+
+    async def _connect(self, mode: str) -> bool:
+        """Returns whether the file has our schema; False if it has none at all."""
+        await self._driver.connect(f"{self.path.as_uri()}?mode={mode}")
+        self._connected = True
+        [(application, version, tables)] = await self.fetch(
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+            " FROM pragma_application_id, pragma_user_version"
+        )
+        # SQLite takes a file of one byte for an empty database.
+        if (application, version, tables) == (0, 0, 0) and self.path.stat().st_size != 1:
+            return False
+        if application != APPLICATION_ID:
+            raise NotOurDatabase(f"{self.path} is not an errandry database")
+        if version > SCHEMA_VERSION:
+            raise NewerSchema(f"{self.path} has schema {version}, and this release reads up to {SCHEMA_VERSION}")
+        return True
+
+    async def _disconnect(self) -> None:
+        if self._connected:
+            self._connected = False
+            await self._driver.close()
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
+                raise NotOurDatabase(f"{self.path} is not an errandry database, or any SQLite database") from error
+            raise StorageError(f"{self.path}: {error}") from error

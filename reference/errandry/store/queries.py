@@ -1,0 +1,124 @@
+"""Reading the file. It holds only what is committed."""
+
+import json
+from collections.abc import Collection, Iterable
+from typing import TypeVar
+
+from errandry.core.records import Chat, Event, Message, Origin, Record, Run, Task, Work, split_task_session
+from errandry.core.world import Need
+from errandry.store.codec import KINDS, decode
+from errandry.store.database import Database
+from errandry_spec.journal import JournalEntry
+from errandry_spec.models import Item
+
+R = TypeVar("R", bound=Record)
+
+PAGE = 500  # rows at a time, so that a long read stalls neither commits nor the event loop
+_NEWEST = "~"  # sorts after every id
+_LIVE = "ended_at IS NULL AND state != 'dead_letter'"
+
+
+async def _select(db: Database, kind: type[R], where: str, *parameters: object) -> list[R]:
+    return [decode(kind, doc) for (doc,) in await db.fetch(f"SELECT doc FROM {kind.table} WHERE {where}", parameters)]
+
+
+async def _select_in(db: Database, kind: type[R], column: str, values: Iterable[str], where: str = "1") -> list[R]:
+    distinct, found = list(set(values)), []
+    for start in range(0, len(distinct), PAGE):
+        page = distinct[start : start + PAGE]
+        found += await _select(db, kind, f"{where} AND {column} IN ({', '.join('?' * len(page))})", *page)
+    return found
+
+
+async def by_ids(db: Database, kind: type[R], ids: Iterable[str]) -> dict[str, R]:
+    return {record.id: record for record in await _select_in(db, kind, "id", ids)}
+
+
+async def by_id(db: Database, kind: type[R], id: str) -> R | None:
+    return (await by_ids(db, kind, [id])).get(id)
+
+
+async def load(db: Database, needs: Collection[Need]) -> list[Record]:
+    """The named records. A chat comes with its unread events."""
+    found: list[Record] = []
+    for table in {table for table, _ in needs}:
+        found += await _select_in(db, KINDS[table], "id", (id for each, id in needs if each == table))
+    chat_ids = [record.id for record in found if isinstance(record, Chat)]
+    events = await _select_in(db, Event, "chat_id", chat_ids, _LIVE)
+    return [*found, *events, *await _select_in(db, Origin, "id", (event.origin_id for event in events))]
+
+
+async def load_live(db: Database) -> list[Record]:
+    """Every chat that isn't at rest, with all its live work."""
+    work: list[Work] = [*await _select(db, Task, _LIVE), *await _select(db, Run, _LIVE)]
+    work += await _select(db, Message, _LIVE)
+    waking = await db.fetch("SELECT DISTINCT chat_id FROM events WHERE ended_at IS NULL AND state = 'pending'")
+    chat_ids = {member.chat_id for member in work} | {chat_id for (chat_id,) in waking}
+    chats = await load(db, [("chats", chat_id) for chat_id in chat_ids])
+    return [*chats, *work, *await _select_in(db, Origin, "id", (member.origin_id for member in work))]
+
+
+async def counters(db: Database) -> tuple[int, int]:
+    """The last `seq` of the journal, and that of the history."""
+    [(seq, row_seq)] = await db.fetch("SELECT (SELECT max(seq) FROM journal), (SELECT max(seq) FROM history)")
+    return seq or 0, row_seq or 0
+
+
+async def owner_of(db: Database, session_id: str) -> Chat | Task | None:
+    parts = split_task_session(session_id)
+    if parts is None:
+        return await by_id(db, Chat, session_id)
+    task = await by_id(db, Task, parts[1])
+    return task if task and task.child_session_id == session_id else None
+
+
+async def tasks(db: Database, session_id: str, limit: int | None = None, before: str | None = None) -> list[Task]:
+    """The tasks that a session requested, newest first."""
+    found: list[Task] = []
+    while wanted := PAGE if limit is None else min(PAGE, limit - len(found)):
+        below = found[-1].id if found else before or _NEWEST
+        page = await _select(db, Task, "session_id = ? AND id < ? ORDER BY id DESC LIMIT ?", session_id, below, wanted)
+        found += page
+        if len(page) < wanted:
+            break
+    return found
+
+
+async def history(db: Database, session_id: str, generation: int, limit: int | None = None) -> list[Item]:
+    """The newest `limit` rows, oldest first."""
+    items: list[Item] = []
+    below = 2**62
+    while wanted := PAGE if limit is None else min(PAGE, limit - len(items)):
+        page = await db.fetch(
+            "SELECT seq, doc FROM history WHERE session_id = ? AND generation = ? AND seq < ?"
+            " ORDER BY seq DESC LIMIT ?",
+            (session_id, generation, below, wanted),
+        )
+        items += (Item.model_validate_json(doc) for _, doc in page)
+        if len(page) < wanted:
+            break
+        below = page[-1][0]
+    return items[::-1]
+
+
+async def result_of(db: Database, task: Task) -> str | None:
+    """The whole text of a task's answer."""
+    if task.answer is None or task.answer.chars == len(task.answer.summary):
+        return task.answer.summary if task.answer else None
+    rows = await db.fetch("SELECT doc FROM history WHERE seq = ?", (task.answer.seq,))
+    return Item.model_validate_json(rows[0][0]).text if rows else None
+
+
+async def unsettled(db: Database, kind: type[R], chat_id: str) -> list[R]:
+    """A chat's events or messages that aren't consumed or discarded, its tasks' included."""
+    return await _select(db, kind, "ended_at IS NULL AND chat_id = ? ORDER BY +id", chat_id)
+
+
+async def journal(db: Database, after: int, limit: int = PAGE) -> list[JournalEntry]:
+    rows = await db.fetch("SELECT * FROM journal WHERE seq > ? ORDER BY seq LIMIT ?", (after, limit))
+    return [JournalEntry(**dict(zip(JournalEntry.model_fields, row, strict=True))) for row in rows]
+
+
+async def setting(db: Database, name: str) -> object:
+    rows = await db.fetch("SELECT value FROM settings WHERE name = ?", (name,))
+    return json.loads(rows[0][0]) if rows else None

@@ -1,0 +1,1 @@
+"""What a run can call: the orchestrator's tools, the host's, and the rules on who gets which."""

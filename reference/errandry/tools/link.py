@@ -1,0 +1,224 @@
+"""The engine's end of a `RunContext`: every request of a run comes through here."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from errandry.core import budgets, calls, steering, waits
+from errandry.core.records import Call
+from errandry.errors import Closed, RunEnded, StorageError, TooLarge, ToolError
+from errandry.executors.context import RunContext, tool_error
+from errandry.runtime import background, views
+from errandry.runtime.background import log
+from errandry.runtime.limits import require_fit
+from errandry.runtime.runner import LiveRun
+from errandry.store import queries
+from errandry.tools import sessions, spawn, tasks, toolbox
+from errandry.tools.scope import Scope, Services
+from errandry.tools.tool import Tool
+from errandry_spec.models import Item
+from errandry_spec.runs import (
+    Ask,
+    CallTool,
+    Progress,
+    ReadHistory,
+    Record,
+    ReportUsage,
+    RunBrief,
+    RunRequest,
+    Say,
+    TakeSteering,
+)
+from errandry_spec.values import explain, mend, plain
+
+_OWN_TOOLS: dict[str, Callable[[Scope, Call, Any], Awaitable[Any]]] = {
+    tool.__name__: tool
+    for tool in (
+        spawn.agent_spawn,
+        spawn.agent_spawn_batch,
+        tasks.agent_yield,
+        tasks.agent_wait,
+        tasks.agent_list,
+        tasks.agent_stop,
+        tasks.emit_signal,
+        tasks.sleep,
+        sessions.sessions_list,
+        sessions.sessions_history,
+        sessions.sessions_send,
+        sessions.session_status,
+    )
+}
+
+
+def context_for(services: Services, live: LiveRun) -> RunContext:
+    return RunLink(services, live).context()
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else to_json(value).decode()
+
+
+def _as_object(arguments: Any) -> Any:
+    """SDKs pass the model's arguments on as JSON text."""
+    if not isinstance(arguments, str):
+        return {} if arguments is None else arguments
+    try:
+        return plain(json.loads(arguments.strip() or "{}"))
+    except (ValueError, RecursionError) as error:
+        raise ToolError(f"the arguments should be a JSON object: {error}", "invalid_arguments") from None
+
+
+def _as_error(error: ToolError | RunEnded | TooLarge) -> dict[str, Any]:
+    code = error.code if isinstance(error, ToolError) else "too_large" if isinstance(error, TooLarge) else "run_ended"
+    return tool_error(code, mend(str(error)))
+
+
+class RunLink:
+    def __init__(self, services: Services, live: LiveRun) -> None:
+        engine, run, task = services.engine, live.record, live.record.session.task
+        agents = services.catalog.agents
+        self._engine = engine
+        self._live = live
+        self._loop = asyncio.get_running_loop()
+        self._host_tools = toolbox.host_tools(services.tools)
+        self._scope = Scope(
+            services, engine, run, toolbox.offered(engine.config, run, self._host_tools, agents), agents
+        )
+        self._brief = RunBrief(
+            run_id=run.id,
+            kind=run.kind,
+            trigger=run.trigger,
+            session_id=run.session_id,
+            task_id=run.task_id,
+            parent_run_id=run.parent_run_id,
+            depth=run.depth,
+            spec=task.spec if task else None,
+            agent=task.agent if task else None,
+            route=run.address.where,
+            principal=run.address.who,
+            resource_scope=(task and task.agent and task.agent.resource_scope) or run.id,
+            inputs=[views.item(item) for item in live.inputs],
+            tools=list(self._scope.tools.values()),
+        )
+
+    def context(self, within: tuple[str, ...] = ()) -> RunContext:
+        """`within` names the calls of host tools whose handlers are given this context."""
+        brief = self._brief
+        if within:  # what the agent did to its own copies mustn't change a tool's authority
+            address = self._live.record.address
+            brief = brief.model_copy(update={"route": address.where, "principal": address.who})
+        return RunContext(brief, partial(self._request, within), self._live.token)
+
+    async def _request(self, within: tuple[str, ...], request: RunRequest) -> Any:
+        if asyncio.get_running_loop() is not self._loop:
+            return await asyncio.wrap_future(
+                asyncio.run_coroutine_threadsafe(self._request(within, request), self._loop)
+            )
+        call = Call(self._live.record.id, within=within)
+        if isinstance(request, Progress):
+            return await self._progress(request)
+        try:
+            try:
+                return await self._answer(call, request)
+            finally:
+                if not background.being_cancelled():
+                    await self._engine.durable()
+        except asyncio.CancelledError:
+            self._engine.tell(waits.abandon, call)
+            raise
+
+    async def _answer(self, call: Call, request: RunRequest) -> Any:
+        engine, run_id = self._engine, call.run_id
+        if isinstance(request, Record | Say | Ask):
+            require_fit(engine.config, text=request.text, data=request.data)
+        match request:
+            case CallTool():
+                return await self._call(call, request)
+            case ReadHistory():
+                return await self._history(request.limit)
+            case TakeSteering():
+                return [views.item(item) for item in engine.step(steering.take, run_id)]
+            case Ask():
+                _, ending = await self._scope.wait(waits.ask, call, request)
+                return ending["answer"]
+            case Record():
+                engine.step(calls.record, run_id, request)
+            case Say():
+                engine.step(calls.say, run_id, request)
+            case ReportUsage():
+                engine.step(budgets.report, run_id, request.usage)
+        return None
+
+    async def _progress(self, request: Progress) -> None:
+        """It isn't stored, so it waits for no commit. A cancelled run's is dropped."""
+        require_fit(self._engine.config, data=request.data)
+        with suppress(RunEnded):
+            self._scope.services.observers.progress(
+                calls.acting(self._engine.world, self._live.record.id), request.data
+            )
+        await asyncio.sleep(0)
+
+    async def _history(self, limit: int | None) -> list[Item]:
+        run = calls.live(self._engine.world, self._live.record.id)
+        inputs = {item.id for item in self._live.inputs}
+        await self._engine.durable()
+        rows = await queries.history(self._engine.db, run.session_id, run.generation, limit and limit + len(inputs))
+        return [item for item in rows if item.id not in inputs][-(limit or 0) :]
+
+    async def _call(self, call: Call, request: CallTool) -> Any:
+        name, text = request.name[:200], _as_text({} if request.arguments is None else request.arguments)
+        call.id = request.call_id or ""
+        call.needs_permit = name in self._host_tools or name == "agent_stop"
+        try:
+            require_fit(self._engine.config, arguments=text)
+            self._engine.step(calls.open_call, call, name, text)
+            result = await self._perform(call, name, _as_object(request.arguments))
+        except (ToolError, RunEnded, TooLarge) as error:
+            result = _as_error(error)
+        except (StorageError, Closed):
+            raise
+        except Exception as error:
+            log.warning("the tool %s failed in %s", name, call.run_id, exc_info=True)
+            result = tool_error("tool_failed", f"The tool failed with {type(error).__name__}.")
+        self._engine.step(calls.close_call, call, _as_text(result))
+        return result
+
+    async def _perform(self, call: Call, name: str, arguments: Any) -> Any:
+        calls.not_yielded(self._engine.world, call.run_id)
+        if name not in self._scope.tools:
+            raise ToolError(f"You have no tool {name}. You have: {', '.join(self._scope.tools)}.", "tool_not_allowed")
+        if name in self._host_tools:
+            return await self._run_host_tool(call, self._host_tools[name], arguments)
+        try:
+            parsed = toolbox.ARGUMENTS[name].model_validate(arguments)
+        except ValidationError as error:
+            raise ToolError(explain(error), "invalid_arguments") from None
+        toolbox.require_features(self._engine.config, parsed)
+        return await _OWN_TOOLS[name](self._scope, call, parsed)
+
+    async def _run_host_tool(self, call: Call, tool: Tool, arguments: Any) -> Any:
+        if tool.handler is None:
+            raise ToolError(f"{tool.name} is run by the host's own loop, not through this call.", "tool_not_callable")
+        accepted = tool.accept(arguments)
+        await self._scope.wait(waits.for_permit, call)  # which also sees the call onto the disk first
+        calls.acting(self._engine.world, call.run_id)
+        # Its own task, so that the engine can cancel it whatever the executor does.
+        running = asyncio.create_task(tool.run(self.context((*call.within, call.id)), accepted))
+        self._live.tools_in_flight.add(running)
+        running.add_done_callback(self._live.tools_in_flight.discard)
+        try:
+            result = plain(await asyncio.shield(running))
+        except asyncio.CancelledError:
+            if not background.being_cancelled():
+                raise ToolError("The call was cut short. It may or may not have taken effect.", "interrupted") from None
+            if not running.cancelling():
+                running.cancel()
+            raise
+        require_fit(self._engine.config, result=result)
+        return result
