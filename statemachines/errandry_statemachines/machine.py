@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from transitions import Machine, MachineError
+from transitions import EventData, Machine, MachineError, Transition
 
 
 class Cause(NamedTuple):
@@ -34,6 +34,21 @@ class Step(NamedTuple):
     guard: Guard | None = None
 
 
+class _Transition(Transition):
+    """States have no callbacks here. The stock transition would still log two lines at INFO for each firing."""
+
+    def execute(self, event_data: EventData) -> bool:
+        for condition in self.conditions:
+            if not condition.check(event_data):
+                return False
+        setattr(event_data.model, event_data.machine.model_attribute, self.dest)
+        return True
+
+
+class _Machine(Machine):
+    transition_cls = _Transition
+
+
 class StateMachine:
     """One machine, shared by all its subjects: each keeps only its own `state`."""
 
@@ -44,7 +59,7 @@ class StateMachine:
         self.states = tuple(dict.fromkeys([*initial, *(state for step in steps for state in step[1:3])]))
         self.terminal = frozenset(self.states) - {step.source for step in steps}
         # Subjects aren't registered as models, since adding and removing one is O(n).
-        machine = Machine(model=None, states=self.states, initial=initial[0], auto_transitions=False)
+        machine = _Machine(model=None, states=self.states, initial=initial[0], auto_transitions=False)
         for step in steps:
             machine.add_transition(step.trigger, step.source, step.target, conditions=step.guard)
         self._events = machine.events

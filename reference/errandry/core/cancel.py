@@ -47,6 +47,7 @@ def close_wait(world: World, run: Run, call: Call, result: object) -> None:
     wait = run.waits.pop(call)
     if wait.question and world.questions.pop(wait.question.id, None):
         outbox.withdraw(world, wait.question)
+    call.ending = result
     world.emit(Settled(call, result))
     world.touch(run.session)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from errandry.core.records import Chat, Event, Key, Message, Origin, Record, Run, Session, Task, Work
+from errandry.core.records import Chat, Event, Message, Origin, Record, Run, Session, Task, Work
 from errandry.core.world import Changes, World
 from errandry_statemachines.states import DEAD_LETTER, LEASED, QUEUED
 
@@ -79,7 +79,20 @@ def forget(world: World, committed: Changes) -> None:
                 world.records.pop((record.table, record.id), None)
                 for event in record.session.events.values():
                     world.records.pop((event.table, event.id), None)
-        elif isinstance(record, Key) or (
-            isinstance(record, Work) and not (_is_live(record) and ("chats", record.chat_id) in world.records)
-        ):
+        elif not (isinstance(record, Work) and _is_needed(world, record)):
             world.records.pop((record.table, record.id), None)
+
+
+def _is_needed(world: World, work: Work) -> bool:
+    if _is_live(work):
+        return ("chats", work.chat_id) in world.records
+    # The run that spawned a task is likely to ask for its result.
+    spawner = world.in_memory(Run, work.parent_run_id or "") if isinstance(work, Task) else None
+    return spawner is not None and spawner.ended_at is None
+
+
+def release_spawned(world: World, run: Run) -> None:
+    """Have the tasks that were kept for an ended run let go of."""
+    for task_id in run.spawned:
+        if task := world.in_memory(Task, task_id):
+            world.changes.used[task] = None

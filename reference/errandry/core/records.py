@@ -394,6 +394,7 @@ class Call:
     id: str = ""
     within: tuple[str, ...] = ()  # the host tools whose handlers made it
     needs_permit: bool = False
+    ending: Any = None  # what ended its wait; None while it waits, or if it was cut short
 
 
 @dataclass(eq=False)

@@ -1,6 +1,6 @@
 """How a started run ends."""
 
-from errandry.core import budgets, calls, cancel, history, inbox, outbox
+from errandry.core import budgets, calls, cancel, history, inbox, memory, outbox
 from errandry.core.records import Row, Run
 from errandry.core.world import World
 from errandry_spec.models import RunResult
@@ -77,6 +77,7 @@ def _wind_up(world: World, run: Run, result: RunResult, cause: str | None = None
     session, task = run.session, run.session.task
     cancel.let_go(world, run)
     calls.close_open_calls(world, run)
+    memory.release_spawned(world, run)
     row = _record_answer(world, run, result)
     spared = run.stopped or (cause or run.reason) == "shutdown"  # neither is the work's own fault
     dead_letter = False

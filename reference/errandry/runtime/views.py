@@ -3,7 +3,9 @@
 from datetime import UTC, datetime
 
 from errandry.core.records import Event, Message, Run, Stop, Task, split_task_session
+from errandry.store import codec
 from errandry_spec.models import AgentRun, BackgroundTask, Delivery, Item, Outbound, StopReport
+from errandry_spec.values import plain
 from errandry_statemachines.states import CANCELLED, phase_of, status_of
 
 
@@ -70,8 +72,10 @@ def task(record: Task, result: str | None = None) -> BackgroundTask:
 
 
 def item(original: Item) -> Item:
-    """A copy that an agent may change without changing what is presented next time."""
-    return Item.model_validate_json(original.model_dump_json(exclude_defaults=True))
+    """An event is stored again later, so the agent gets a copy that it may change."""
+    if original.attempt is None:
+        return original
+    return Item.model_validate_json(codec.encode_item(original))
 
 
 def outbound(message: Message) -> Outbound:
@@ -82,7 +86,7 @@ def outbound(message: Message) -> Outbound:
         route=message.address.where,
         kind=message.kind,
         text=message.item.text,
-        data=message.data,
+        data=plain(message.data),
         code=message.code,
     )
 

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from errandry.core.records import Chat, Event, Key, Message, Origin, Record, Run, Table, Task
 from errandry.core.world import Changes
 from errandry.store.driver import Statement
+from errandry_spec.models import Item
 
 R = TypeVar("R", bound=Record)
 
@@ -39,13 +40,17 @@ def decode(kind: type[R], doc: str) -> R:
     return record
 
 
+def encode_item(item: Item) -> bytes:
+    return Item.__pydantic_serializer__.to_json(item, exclude_defaults=True)
+
+
 def statements(changes: Changes) -> Iterator[Statement]:
     tables: dict[str, list[tuple[Any, ...]]] = {}
     for record in changes.records:
         doc = _adapter(record.table).serializer.to_json(record, exclude_none=True).decode()
         tables.setdefault(record.table, []).append((*_READ_COLUMNS[record.table](record), doc))
     tables["history"] = [
-        (seq, session_id, generation, item.model_dump_json(exclude_defaults=True))
+        (seq, session_id, generation, encode_item(item).decode())
         for seq, session_id, generation, item in changes.rows.values()
     ]
     tables["journal"] = changes.journal

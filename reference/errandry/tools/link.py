@@ -206,7 +206,8 @@ class RunLink:
         if tool.handler is None:
             raise ToolError(f"{tool.name} is run by the host's own loop, not through this call.", "tool_not_callable")
         accepted = tool.accept(arguments)
-        await self._scope.wait(waits.for_permit, call)  # which also sees the call onto the disk first
+        await self._scope.wait(waits.for_permit, call)
+        await self._engine.durable()
         calls.acting(self._engine.world, call.run_id)
         # Its own task, so that the engine can cancel it whatever the executor does.
         running = asyncio.create_task(tool.run(self.context((*call.within, call.id)), accepted))

@@ -49,10 +49,10 @@ class Scope:
     async def wait(
         self, command: Callable[Concatenate[World, Call, P], T], call: Call, /, *args: P.args, **kwargs: P.kwargs
     ) -> tuple[T, Any]:
-        """Open an engine wait. Returns what the command returned, and what ended the wait."""
+        """Open an engine wait. Returns what the command returned and what ended the wait, maybe not yet on disk."""
         with self.engine.watch(call) as over:
             opened = await self.engine.apply(command, call, *args, **kwargs)
-            ending = await over
+            ending = call.ending or await over
         if ending is None:
             raise RunEnded(f"{self.run.id} was cancelled or has ended")
         return opened, ending

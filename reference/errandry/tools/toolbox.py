@@ -48,7 +48,8 @@ def offered(
     delegates = task.agent.delegates if task and task.agent else None
     choices = tuple((a.name, a.description) for a in agents.values() if delegates is None or a.name in delegates)
     tools = _own_tools(config.features, choices, run.depth, max_depth)
-    tools = tools | {name: tool.definition for name, tool in host.items()}
+    if host:
+        tools = tools | {name: tool.definition for name, tool in host.items()}
     if task and task.kind == AgentRunKind.SUBAGENT:
         return {name: tool for name, tool in tools.items() if name in (task.tools or ())}
     return tools
