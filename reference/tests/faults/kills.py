@@ -1,0 +1,127 @@
+"""`kill -9` a real process under mixed load, again and again, and audit what is left.
+
+    cd reference/tests && python -m faults.kills --kills 1000
+
+Each life is forked from this process, so it costs no imports. Its log comes here through a pipe. The seed
+fixes the choices, but not how the threads interleave.
+"""
+
+import argparse
+import asyncio
+import json
+import logging
+import os
+import random
+import shutil
+import signal
+import tempfile
+import time
+import traceback
+from collections import Counter
+from pathlib import Path
+
+from faults.audit import Audit
+from faults.load import Load
+
+KILLS_PER_DATABASE = 100
+LIFE_SECONDS = 100  # a life that hangs is ended by its own alarm, which fails the run
+
+
+async def live(path, seed, witness, commands):
+    load = Load(path, seed, witness)
+    load.tell("opening")
+    async with load.bot:
+        load.tell("open")
+        await load.users(commands)
+        if commands == 0:
+            await load.bot.idle()
+        load.tell("closing")
+    load.tell("closed")
+
+
+class Life:
+    """A forked bot, whose log is appended to `log`."""
+
+    def __init__(self, path, seed, log, commands):
+        reader, writer = os.pipe()
+        self.log, self.phase = log, None
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                os.close(reader)
+                signal.alarm(LIFE_SECONDS)
+                asyncio.run(live(path, seed, lambda it: os.write(writer, f"{json.dumps(it)}\n".encode()), commands))
+                os._exit(0)
+            finally:
+                traceback.print_exc()
+                os._exit(1)
+        os.close(writer)
+        self.pipe = os.fdopen(reader)
+
+    def follow(self, *, until=None, records=None):
+        for seen, line in enumerate(self.pipe, 1):
+            self.log.append(record := json.loads(line))  # a short write to a pipe is atomic
+            if record["what"] in ("opening", "open", "closing", "closed"):
+                self.phase = record["what"]
+            if record["what"] == until or seen == records:
+                return
+
+    def end(self, *, kill):
+        """Returns whether it died of our signal."""
+        if kill:
+            os.kill(self.pid, signal.SIGKILL)
+        self.follow()
+        self.pipe.close()
+        code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        assert code == 0 or (kill and code == -signal.SIGKILL), f"the bot exited with {code} while {self.phase}"
+        return code != 0
+
+
+def torture(path, kills, seed):
+    """Returns the audit, and how many kills fell in each phase of a life."""
+    chance, log, phases, opening_seconds = random.Random(seed), [], Counter(), 0.02
+    for number in range(kills * 10):
+        aim = chance.choices(["opening", "open", "closing"], [3, 6, 1])[0] if number else "opening"
+        life = Life(path, f"{seed}.{number}", log, 3 if aim == "closing" else None)
+        life.follow(until="opening")
+        began = time.monotonic()
+        if aim == "opening":
+            time.sleep(chance.uniform(0, opening_seconds))
+        else:
+            life.follow(until="open")
+            opening_seconds = time.monotonic() - began
+            life.follow(**{"until": "closing"} if aim == "closing" else {"records": chance.randrange(1, 200)})
+            time.sleep(chance.uniform(0, 0.03 if aim == "closing" else 0.003))
+        if life.end(kill=True) and life.phase != "closed":
+            phases[life.phase] += 1
+        if phases.total() == kills:
+            break
+    Life(path, f"{seed}.last", log, 0).end(kill=False)
+    return Audit(path, log).check(), phases
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    logging.getLogger("errandry").setLevel(logging.ERROR)  # the load fails on purpose
+    folder, totals = Path(tempfile.mkdtemp(prefix="errandry-kills-")), Counter()
+    asyncio.run(live(folder / "warm.db", "warm", lambda record: None, 10))  # builds what is built on first use
+    for done in range(0, arguments.kills, KILLS_PER_DATABASE):
+        path = folder / f"{done}.db"
+        try:
+            audit, phases = torture(path, min(KILLS_PER_DATABASE, arguments.kills - done), f"{arguments.seed}.{done}")
+        except AssertionError as broken:
+            broken.add_note(f"The database is kept: {path}")
+            raise
+        totals.update({"kills": phases.total()} | {f"kills while {phase}": n for phase, n in phases.items()})
+        totals.update({what: len(audit.log[what]) for what in ("accepted", "started", "delivered", "stopped")})
+        totals["runs lost"] += sum(run["state"] == "lost" for run in audit.runs.values())
+        totals["journal entries"] += len(audit.journal)
+        print(json.dumps(totals), flush=True)
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()
