@@ -1,7 +1,7 @@
 """What a host calls."""
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
 from typing import Any, Literal, Self, TypeVar
@@ -21,18 +21,19 @@ from errandry.runtime.clock import Clock, SystemClock
 from errandry.runtime.edges import Edges
 from errandry.runtime.engine import Engine
 from errandry.runtime.limits import require_fit
-from errandry.runtime.observers import Observers
+from errandry.runtime.observers import Observers, cursor_after
 from errandry.runtime.runner import Runner
 from errandry.runtime.sender import Deliver, Sender
 from errandry.store import queries
 from errandry.store.database import Database
 from errandry.tools import link, toolbox
-from errandry.tools.catalog import Catalog
+from errandry.tools.catalog import AgentSources, Catalog
 from errandry.tools.policy import OrchestrationPolicy
 from errandry.tools.scope import HistoryReader, Services
 from errandry_spec.events import ClientEvent
 from errandry_spec.journal import JournalEntry
-from errandry_spec.models import AgentDefinition, AgentRun, AgentRunKind, BackgroundTask, Delivery, Item, StopReport
+from errandry_spec.models import AgentRun, AgentRunKind, BackgroundTask, Delivery, Item, StopReport
+from errandry_spec.runs import RunBrief
 from errandry_spec.values import Json, Model, Name, Text
 from errandry_statemachines.states import HELD, PENDING
 
@@ -78,7 +79,7 @@ class Orchestrator:
         executor: Carries runs somewhere other than this event loop.
         tools: The host's tools, or a function that gives them for each run.
         policy: The four hooks; see `OrchestrationPolicy`.
-        agents: The named agents.
+        agents: The named agents: definitions, Markdown files, or folders of them.
         history_reader: The host's own history, for `sessions_history` and forks.
         clock: The source of time; `ManualClock` in tests.
         paused: Accept commands, but start and send nothing.
@@ -94,7 +95,7 @@ class Orchestrator:
         executor: AgentRunExecutor | None = None,
         tools: toolbox.HostTools = (),
         policy: OrchestrationPolicy | None = None,
-        agents: Catalog | Iterable[AgentDefinition] = (),
+        agents: Catalog | AgentSources = (),
         history_reader: HistoryReader | None = None,
         clock: Clock | None = None,
         paused: bool = False,
@@ -114,8 +115,17 @@ class Orchestrator:
         self.agents = agents if isinstance(agents, Catalog) else Catalog(agents)
         self._db = path if isinstance(path, Database) else Database(path)
         self._engine = engine = Engine(self._db, self.config, clock or SystemClock())
-        tools = tools if callable(tools) else list(toolbox.host_tools(tools).values())
-        services = Services(engine, Observers(engine), tools, policy, self.agents, history_reader)
+        self.trace: Callable[[RunBrief], str | None] | None = None  # gives a starting run's `traceparent`
+        self.opening_cursor = 0  # `events` after this cursor include what recovery did
+        services = Services(
+            engine,
+            Observers(engine),
+            toolbox.host_tools(tools, agent),
+            policy,
+            self.agents,
+            history_reader,
+            lambda brief: self.trace and self.trace(brief),
+        )
         runner = Runner(engine, executor, partial(link.context_for, services))
         self._edges = Edges(runner, Sender(engine, deliver), services.observers)
         self._paused = paused
@@ -129,6 +139,7 @@ class Orchestrator:
             stack.push_async_callback(self._db.close)
             await upkeep.store_config(self._engine)
             stack.push_async_callback(self._edges.observers.close)
+            self.opening_cursor = cursor_after((await queries.counters(self._db))[0])
             await self._engine.open(self._edges, paused=self._paused)
             stack.push_async_callback(self._engine.close)
             await self._engine.durable()
@@ -230,6 +241,11 @@ class Orchestrator:
     async def run(self, run_id: str) -> AgentRun:
         """A run as it is now."""
         return views.run(await self._stored(Run, run_id))
+
+    async def runs(self) -> list[AgentRun]:
+        """Every run that is queued or running, oldest first."""
+        await self._engine.durable()
+        return [views.run(run) for run in await queries.select(self._db, Run, "ended_at IS NULL ORDER BY +id")]
 
     async def task(self, task_id: str) -> BackgroundTask:
         """A task as it is now, with its whole result."""

@@ -33,3 +33,6 @@ class JournalEntry(Model):
     task_id: str | None = Field(
         default=None, description="The task that a run or message belongs to, or an event is from."
     )
+    route: str | None = Field(
+        default=None, description="Where a message is created: a key that is equal for equal routes."
+    )

@@ -34,6 +34,7 @@ class RunBrief(Model):
     resource_scope: str = Field(description="The run's own id, unless the agent's definition names a scope.")
     inputs: list[Item]
     tools: list[ToolDefinition]
+    traceparent: str | None = Field(default=None, description="The W3C trace context of the run's span, if any.")
 
 
 class CallTool(Model):

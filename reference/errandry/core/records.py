@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic_core import from_json
@@ -48,6 +49,11 @@ class Address(NamedTuple):
     @classmethod
     def of(cls, route: object, principal: object) -> "Address":
         return cls(*(None if value is None else json.dumps(value, sort_keys=True) for value in (route, principal)))
+
+    @property
+    def route_key(self) -> str:
+        """Stands for the route in the journal, since a route may be long or private."""
+        return blake2b((self.route or "").encode(), digest_size=8).hexdigest()
 
     @property
     def where(self) -> Any:
@@ -329,7 +335,7 @@ class Task(Execution):
         return bool(self.own.children or self.own.events or self.own.queue)
 
     def journal_links(self) -> tuple[str, str | None, str | None]:
-        return self.kind.value, self.parent_run_id, self.parent_task_id
+        return self.kind.value, None if self.retry_of else self.parent_run_id, self.parent_task_id
 
 
 @dataclass(eq=False, kw_only=True)

@@ -8,7 +8,20 @@ from errandry.config import Config
 from errandry.core.alarms import Alarms
 from errandry.core.effects import Effect, Settled
 from errandry.core.lanes import Lane
-from errandry.core.records import Address, Chat, Execution, Origin, Record, Row, Run, Session, Table, Wait, Work
+from errandry.core.records import (
+    Address,
+    Chat,
+    Execution,
+    Message,
+    Origin,
+    Record,
+    Row,
+    Run,
+    Session,
+    Table,
+    Wait,
+    Work,
+)
 from errandry_spec.journal import CREATE
 from errandry_statemachines import BY_JOURNAL_NAME, Cause
 
@@ -108,10 +121,11 @@ class World:
     def _journal(self, record: Work | Chat, source: str | None, trigger: str, reason: str | None) -> None:
         self.seq += 1
         if isinstance(record, Chat):
-            place: tuple[str | None, ...] = (None, record.id, record.id, None, None)
+            place: tuple[str | None, ...] = (None, record.id, record.id, None, None, None)
         else:
             kind, run_id, task_id = record.journal_links()
-            place = (kind, record.chat_id, record.session_id, run_id, task_id)
+            route = record.address.route_key if source is None and isinstance(record, Message) else None
+            place = (kind, record.chat_id, record.session_id, run_id, task_id, route)
             record.updated_at = self.now
             if record.state in BY_JOURNAL_NAME[record.machine].terminal:
                 record.ended_at = self.now

@@ -1,6 +1,7 @@
 """What an agent is given for one turn. It is the same in the engine's process and on a remote node."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -68,6 +69,19 @@ class RunContext:
         """Whether this run may use the tool. A host that runs its own tools asks before each call."""
         over = self.yielded or self.cancellation.cancelled
         return not over and any(tool.name == name for tool in self.tools)
+
+    @contextmanager
+    def traced(self) -> Iterator[None]:
+        """Make the run's span the parent of the OpenTelemetry spans that start in this block."""
+        with ExitStack() as stack:
+            if self.brief.traceparent:
+                with suppress(ImportError):  # a node needn't have the extra
+                    from opentelemetry import context
+                    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+                    parent = TraceContextTextMapPropagator().extract({"traceparent": self.brief.traceparent})
+                    stack.callback(context.detach, context.attach(parent))
+            yield
 
     async def call(self, name: str, arguments: Any = None, *, call_id: str | None = None) -> Any:
         """Call a tool, and record the call and its result. A fault is returned as `{"error": {...}}`."""

@@ -27,6 +27,7 @@ class LocalExecutor:
 
     async def _run(self, context: RunContext) -> RunResult | str | None:
         try:
-            return await self._agent(context)
+            with context.traced():
+                return await self._agent(context)
         except SystemExit as error:  # asyncio would take the whole bot down with it
             return as_failure(error)

@@ -20,6 +20,11 @@ MAX_PAGES_READ_AT_CLOSE = 20
 _PAGE = 200
 
 
+def cursor_after(seq: int) -> int:
+    """The cursor that follows every event of that journal entry."""
+    return (seq + 1) * CURSORS_PER_ENTRY - 1
+
+
 class Stream(AsyncIterator[ClientEvent]):
     def __init__(self, engine: Engine, after: int) -> None:
         self._engine = engine
@@ -66,7 +71,7 @@ class Observers:
         self._streams: WeakSet[Stream] = WeakSet()
 
     def _cursor(self) -> int:
-        return (self._engine.world.seq + 1) * CURSORS_PER_ENTRY - 1
+        return cursor_after(self._engine.world.seq)
 
     def stream(self, after: int | None) -> Stream:
         stream = Stream(self._engine, self._cursor() if after is None else after)

@@ -17,7 +17,7 @@ from errandry.runtime.edges import Edges
 from errandry.runtime.engine import Engine
 from errandry.store import retention
 
-REQUEST_POLL_SECONDS = 0.4
+REQUEST_POLL_SECONDS = 0.25
 _LETTERS_AT_A_TIME = 100
 
 
@@ -55,8 +55,9 @@ async def serve_requests(engine: Engine, commands: Mapping[str, Callable[..., Aw
             waiting = "SELECT id, command, arguments FROM requests WHERE outcome IS NULL AND expires_at > ?"
             for id, command, arguments in await engine.db.fetch(waiting, [time.time()]):
                 # Taken first, so that a crash can't make one `retry` run twice.
-                await engine.db.transact([("UPDATE requests SET outcome = '' WHERE id = ?", [id])])
-                background.start(_serve(engine, id, commands, command, arguments))
+                take = "UPDATE requests SET outcome = '' WHERE id = ? AND outcome IS NULL RETURNING id"
+                if await engine.db.fetch(take, [id]):  # unless it was withdrawn meanwhile
+                    background.start(_serve(engine, id, commands, command, arguments))
 
 
 async def _serve(

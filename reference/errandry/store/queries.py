@@ -18,20 +18,20 @@ _NEWEST = "~"  # sorts after every id
 _LIVE = "ended_at IS NULL AND state != 'dead_letter'"
 
 
-async def _select(db: Database, kind: type[R], where: str, *parameters: object) -> list[R]:
+async def select(db: Database, kind: type[R], where: str, *parameters: object) -> list[R]:
     return [decode(kind, doc) for (doc,) in await db.fetch(f"SELECT doc FROM {kind.table} WHERE {where}", parameters)]
 
 
-async def _select_in(db: Database, kind: type[R], column: str, values: Iterable[str], where: str = "1") -> list[R]:
+async def select_in(db: Database, kind: type[R], column: str, values: Iterable[str], where: str = "1") -> list[R]:
     distinct, found = list(set(values)), []
     for start in range(0, len(distinct), PAGE):
         page = distinct[start : start + PAGE]
-        found += await _select(db, kind, f"{where} AND {column} IN ({', '.join('?' * len(page))})", *page)
+        found += await select(db, kind, f"{where} AND {column} IN ({', '.join('?' * len(page))})", *page)
     return found
 
 
 async def by_ids(db: Database, kind: type[R], ids: Iterable[str]) -> dict[str, R]:
-    return {record.id: record for record in await _select_in(db, kind, "id", ids)}
+    return {record.id: record for record in await select_in(db, kind, "id", ids)}
 
 
 async def by_id(db: Database, kind: type[R], id: str) -> R | None:
@@ -42,20 +42,20 @@ async def load(db: Database, needs: Collection[Need]) -> list[Record]:
     """The named records. A chat comes with its unread events."""
     found: list[Record] = []
     for table in {table for table, _ in needs}:
-        found += await _select_in(db, KINDS[table], "id", (id for each, id in needs if each == table))
+        found += await select_in(db, KINDS[table], "id", (id for each, id in needs if each == table))
     chat_ids = [record.id for record in found if isinstance(record, Chat)]
-    events = await _select_in(db, Event, "chat_id", chat_ids, _LIVE)
-    return [*found, *events, *await _select_in(db, Origin, "id", (event.origin_id for event in events))]
+    events = await select_in(db, Event, "chat_id", chat_ids, _LIVE)
+    return [*found, *events, *await select_in(db, Origin, "id", (event.origin_id for event in events))]
 
 
 async def load_live(db: Database) -> list[Record]:
     """Every chat that isn't at rest, with all its live work."""
-    work: list[Work] = [*await _select(db, Task, _LIVE), *await _select(db, Run, _LIVE)]
-    work += await _select(db, Message, _LIVE)
+    work: list[Work] = [*await select(db, Task, _LIVE), *await select(db, Run, _LIVE)]
+    work += await select(db, Message, _LIVE)
     waking = await db.fetch("SELECT DISTINCT chat_id FROM events WHERE ended_at IS NULL AND state = 'pending'")
     chat_ids = {member.chat_id for member in work} | {chat_id for (chat_id,) in waking}
     chats = await load(db, [("chats", chat_id) for chat_id in chat_ids])
-    return [*chats, *work, *await _select_in(db, Origin, "id", (member.origin_id for member in work))]
+    return [*chats, *work, *await select_in(db, Origin, "id", (member.origin_id for member in work))]
 
 
 async def counters(db: Database) -> tuple[int, int]:
@@ -77,7 +77,7 @@ async def tasks(db: Database, session_id: str, limit: int | None = None, before:
     found: list[Task] = []
     while wanted := PAGE if limit is None else min(PAGE, limit - len(found)):
         below = found[-1].id if found else before or _NEWEST
-        page = await _select(db, Task, "session_id = ? AND id < ? ORDER BY id DESC LIMIT ?", session_id, below, wanted)
+        page = await select(db, Task, "session_id = ? AND id < ? ORDER BY id DESC LIMIT ?", session_id, below, wanted)
         found += page
         if len(page) < wanted:
             break
@@ -111,7 +111,7 @@ async def result_of(db: Database, task: Task) -> str | None:
 
 async def unsettled(db: Database, kind: type[R], chat_id: str) -> list[R]:
     """A chat's events or messages that aren't consumed or discarded, its tasks' included."""
-    return await _select(db, kind, "ended_at IS NULL AND chat_id = ? ORDER BY +id", chat_id)
+    return await select(db, kind, "ended_at IS NULL AND chat_id = ? ORDER BY +id", chat_id)
 
 
 async def journal(db: Database, after: int, limit: int = PAGE) -> list[JournalEntry]:

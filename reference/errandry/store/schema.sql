@@ -16,6 +16,7 @@ CREATE TABLE keys     (id TEXT PRIMARY KEY, used_at REAL NOT NULL, doc TEXT NOT 
 CREATE INDEX runs_by_end      ON runs     (ended_at);
 CREATE INDEX tasks_by_end     ON tasks    (ended_at);
 CREATE INDEX tasks_by_session ON tasks    (session_id, id);
+CREATE INDEX tasks_unsuccessful ON tasks  (id) WHERE ended_at IS NOT NULL AND state != 'succeeded';
 CREATE INDEX events_by_end    ON events   (ended_at, chat_id);
 CREATE INDEX messages_by_end  ON messages (ended_at, chat_id);
 CREATE INDEX origins_by_use   ON origins  (used_at);
@@ -27,7 +28,8 @@ CREATE INDEX history_by_session ON history (session_id, generation);
 
 CREATE TABLE journal (seq INTEGER PRIMARY KEY, step INTEGER NOT NULL, at REAL NOT NULL, machine TEXT NOT NULL,
                       id TEXT NOT NULL, source TEXT, trigger TEXT NOT NULL, target TEXT NOT NULL, reason TEXT,
-                      kind TEXT, chat_id TEXT NOT NULL, session_id TEXT NOT NULL, run_id TEXT, task_id TEXT);
+                      kind TEXT, chat_id TEXT NOT NULL, session_id TEXT NOT NULL, run_id TEXT, task_id TEXT,
+                      route TEXT);
 
 -- How other processes ask the owner for a change. `outcome` is null, then '' once taken, then JSON.
 CREATE TABLE requests (id INTEGER PRIMARY KEY AUTOINCREMENT, command TEXT NOT NULL, arguments TEXT NOT NULL,

@@ -86,7 +86,7 @@ class RunLink:
         self._engine = engine
         self._live = live
         self._loop = asyncio.get_running_loop()
-        self._host_tools = toolbox.host_tools(services.tools)
+        self._host_tools = services.tools()
         self._scope = Scope(
             services, engine, run, toolbox.offered(engine.config, run, self._host_tools, agents), agents
         )
@@ -106,6 +106,8 @@ class RunLink:
             inputs=[views.item(item) for item in live.inputs],
             tools=list(self._scope.tools.values()),
         )
+        if traceparent := services.trace(self._brief):
+            self._brief = self._brief.model_copy(update={"traceparent": traceparent})
 
     def context(self, within: tuple[str, ...] = ()) -> RunContext:
         """`within` names the calls of host tools whose handlers are given this context."""

@@ -14,8 +14,9 @@ from errandry.store import queries
 from errandry.tools import redaction
 from errandry.tools.catalog import Catalog
 from errandry.tools.policy import OrchestrationPolicy, session_approval
-from errandry.tools.toolbox import HostTools
+from errandry.tools.tool import Tool
 from errandry_spec.models import AgentDefinition, Item, ToolDefinition
+from errandry_spec.runs import RunBrief
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,10 +31,11 @@ class Services:
 
     engine: Engine
     observers: Observers
-    tools: HostTools
+    tools: Callable[[], Mapping[str, Tool]]
     policy: OrchestrationPolicy
     catalog: Catalog
     history_reader: HistoryReader | None
+    trace: Callable[[RunBrief], str | None]
 
 
 @dataclass(frozen=True)

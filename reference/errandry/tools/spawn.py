@@ -1,6 +1,7 @@
 """`agent_spawn` and `agent_spawn_batch`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
 from typing import Any, cast
 
 from errandry.core import spawning, waits
@@ -82,18 +83,22 @@ def _spec(scope: Scope, errand: Errand, agent: AgentDefinition | None) -> Subage
     )
 
 
+def _matches(name: str, patterns: Collection[str]) -> bool:
+    return bool(patterns) and any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
 async def _tools(scope: Scope, spec: SubagentSpec, agent: AgentDefinition | None) -> tuple[str, ...]:
     """The parent's tools, which every party can only narrow."""
     run, listed = scope.run, agent.tools if agent else None
     denied = {name.strip().casefold() for name in (*spec.tool_denylist, *(agent.disallowed_tools if agent else ()))}
     max_depth = spawning.max_depth(scope.engine.world, run.session)
     available = {
-        tool.name: tool.model_copy(update={"risky": False}) if listed else tool
+        tool.name: tool.model_copy(update={"risky": False}) if tool.name in (listed or ()) else tool
         for tool in (*scope.tools.values(), *(toolbox.signal_tool(scope.engine.config) if run.depth == 0 else ()))
         if toolbox.suits(tool.name, run.depth + 1, max_depth)
-        and tool.name.casefold() not in denied
+        and not _matches(tool.name.casefold(), denied)
         and (not spec.tool_allowlist or tool.name in spec.tool_allowlist)
-        and (listed is None or tool.name in listed)
+        and (listed is None or _matches(tool.name, listed))
     }
     kept = await approval(scope.services.policy.filter_tools_for_child(run.session_id, spec, list(available.values())))
     return tuple(tool.name for tool in cast("Sequence[ToolDefinition]", kept) if tool.name in available)

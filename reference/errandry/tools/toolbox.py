@@ -20,8 +20,17 @@ _CHOICE_FEATURES: dict[str, Feature] = {"fork": "fork", "foreground": "foregroun
 _CHOICE_FIELDS = ("context_mode", "mode", "delivery")
 
 
-def host_tools(source: HostTools) -> dict[str, Tool]:
-    listed = source() if callable(source) else source
+def host_tools(source: HostTools, agent: object) -> Callable[[], Mapping[str, Tool]]:
+    """An adapted agent's own tools count as the host's, so that the same limits apply to them."""
+    brought = getattr(agent, "tools", None)
+    own = {tool.name: tool for tool in brought if isinstance(tool, Tool)} if isinstance(brought, list) else {}
+    if callable(source):
+        return lambda: own | _by_name(source())
+    fixed = own | _by_name(source)
+    return lambda: fixed
+
+
+def _by_name(listed: Iterable[Tool]) -> dict[str, Tool]:
     if not isinstance(listed, Iterable):
         raise InvalidArgument("tools: should be a list of Tool, or a function that returns one")
     tools: dict[str, Tool] = {}
