@@ -72,8 +72,9 @@ class InlineDriver:
         return list(self._db.execute(sql, parameters))
 
     async def transact(self, statements: Iterable[Statement]) -> None:
+        transaction = _Transaction(statements)  # now, before a later step can change the records
         await asyncio.sleep(0)
-        self._db.executemany("BEGIN IMMEDIATE", _Transaction(statements))
+        self._db.executemany("BEGIN IMMEDIATE", transaction)
 
     async def close(self) -> None:
         self._db.close()

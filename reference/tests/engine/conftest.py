@@ -1,10 +1,15 @@
 import pytest
 from support import Rig
 
+from errandry_statemachines.trace import check_trace
+
 
 @pytest.fixture
 async def rig(tmp_path):
+    """Whatever a test does, its journal must follow the machines and the rules between them."""
     rig = Rig(tmp_path / "bot.db")
     yield rig
-    if rig.bot:
+    if rig.bot and rig.bot._opened:
+        journal = [entry async for entry in rig.bot.journal()]
         await rig.crash()
+        check_trace(journal)

@@ -1,0 +1,156 @@
+"""How the engine behaves when there is much of something. Each function returns figures by name."""
+
+import asyncio
+import gc
+import json
+import os
+import sqlite3
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Awaitable
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+from workload import CONFIG, agent, park, rate, round_trips, seconds
+
+from errandry import ManualClock, Orchestrator
+
+Figures = dict[str, float]
+
+
+def _resident() -> int:
+    gc.collect()
+    return psutil.Process().memory_info().rss
+
+
+async def stop(folder: Path) -> Figures:
+    figures = {}
+    async with Orchestrator(folder / "bot.db", agent, config=CONFIG) as bot:
+        for children, repeats in ((5, 21), (1000, 5)):
+            times = []
+            for _ in range(repeats):
+                await park(bot, 1, children)
+                times.append(await seconds(bot.stop("parked 0")))
+                assert len(await bot.inbox("parked 0")) == children
+                await bot.reset("parked 0")
+            figures[f"/stop on {children:,} running children, ms"] = statistics.median(times) * 1000
+    return figures
+
+
+async def fill(folder: Path, tasks: int) -> Figures:
+    """Make a file with that many ended tasks, by copying every row of 64 real round trips."""
+    async with Orchestrator(folder / "full.db", agent, config=CONFIG) as bot:
+        await round_trips(bot, 64, 1)
+    with closing(sqlite3.connect(folder / "full.db")) as db, db:
+        db.execute("PRAGMA cache_size = -1000000")
+        span = db.execute("SELECT max((SELECT max(seq) FROM journal), (SELECT max(seq) FROM history))").fetchone()[0]
+        db.create_function("shift", 2, _shift, deterministic=True)
+        db.execute("CREATE TEMP TABLE copies (by)")
+        db.executemany("INSERT INTO copies VALUES (?)", [(span * copy,) for copy in range(1, tasks // 64)])
+        work = "shift(id, by), chat_id, shift(session_id, by), state, ended_at, replace(doc, id, shift(id, by))"
+        for table, columns in {
+            "runs": work,
+            "tasks": work,
+            "events": work,
+            "history": "seq + by, shift(session_id, by), generation, doc",
+            "journal": "seq + by, step + by, at, machine, id, source, trigger, target, reason, kind, chat_id,"
+            " session_id, run_id, task_id, route",
+        }.items():
+            db.execute(f"CREATE TEMP TABLE real_{table} AS SELECT * FROM {table}")
+            db.execute(f"INSERT INTO {table} SELECT {columns} FROM copies CROSS JOIN real_{table}")
+    return {f"File with {tasks:,} ended tasks, MB": (folder / "full.db").stat().st_size / 1e6}
+
+
+def _shift(id: str, by: int) -> str:
+    prefix, separator, number = id.rpartition("_")
+    return f"{prefix}_{int(number[:-4], 16) + by:x}{number[-4:]}" if separator else id
+
+
+async def flatness(folder: Path, live: int) -> Figures:
+    """The three are measured in turn, several times, so that the machine's drift cancels out."""
+    ratios: dict[str, list[float]] = {"on that file": [], f"beside {live:,} live sessions": []}
+    for attempt in range(3):
+        empty = _in_child("rate", folder / f"empty {attempt}.db", 0)
+        others = _in_child("rate", folder / "full.db", 0), _in_child("rate", folder / f"live {attempt}.db", live)
+        for figures, other in zip(ratios.values(), others, strict=True):
+            figures.append(other / empty * 100)
+    return {f"Round trips {name}, % of empty": statistics.median(figures) for name, figures in ratios.items()}
+
+
+async def recovery(folder: Path, live: int) -> Figures:
+    _in_child("crash", folder / "full.db", live)
+    bot = Orchestrator(folder / "full.db", agent)
+    elapsed = await seconds(bot.__aenter__())
+    assert [task.status for task in await bot.tasks("parked 0")] == ["lost"]
+    await bot.close()
+    return {f"Opening that file after a crash with {live:,} running tasks, s": elapsed}
+
+
+def _in_child(action: str, path: Path, live: int) -> float:
+    return float(subprocess.check_output([sys.executable, __file__, action, path, str(live)]))
+
+
+async def _child(action: str, path: str, live: str) -> None:
+    async with Orchestrator(path, agent, config=CONFIG) as bot:
+        await park(bot, int(live), 1)
+        print(await rate(bot, 64, 12_800) if action == "rate" else 0, flush=True)
+        os._exit(0)
+
+
+async def memory(folder: Path, total: int) -> Figures:
+    async with Orchestrator(folder / "bot.db", agent, config=CONFIG) as bot:
+        await round_trips(bot, 64, 100)
+        before = _resident()
+        await round_trips(bot, 64, total // 64)
+        figures = {f"Memory growth over {total:,} round trips, MB": (_resident() - before) / 1e6}
+        before = _resident()
+        for start in range(0, 20_000, 50):
+            await asyncio.gather(*(bot.submit(f"idle {number}", "hello") for number in range(start, start + 50)))
+            await bot.idle()
+        figures["Memory for each of 20,000 idle sessions, kB"] = (_resident() - before) / 20_000 / 1e3
+        before = _resident()
+        await park(bot, 2000, 5)
+        figures["Memory for each of 10,000 running children, kB"] = (_resident() - before) / 10_000 / 1e3
+        await bot.close(grace_seconds=0)
+    return figures
+
+
+async def idle(folder: Path) -> Figures:
+    async with Orchestrator(folder / "bot.db", agent):
+        before = time.process_time()
+        elapsed = await seconds(asyncio.sleep(10))
+        return {"Idle engine, % of a core": (time.process_time() - before) / elapsed * 100}
+
+
+async def imports(folder: Path) -> Figures:
+    def cost(module: str) -> float:
+        program = f"import time; began = time.perf_counter(); import {module}; print(time.perf_counter() - began)"
+        return min(json.loads(subprocess.check_output([sys.executable, "-c", program])) for _ in range(7))
+
+    return {"import errandry, % of import dbos": cost("errandry") / cost("dbos") * 100}
+
+
+async def _longest_stall(work: Awaitable[object]) -> float:
+    running, longest = asyncio.ensure_future(work), 0.0
+    while not running.done():
+        longest = max(longest, await seconds(asyncio.sleep(0.001)) - 0.001)
+    await running
+    return longest * 1000
+
+
+async def stalls(folder: Path) -> Figures:
+    clock = ManualClock()
+    async with Orchestrator(folder / "bot.db", agent, config=CONFIG, clock=clock) as bot:
+        await round_trips(bot, 1, 10)
+        loaded = await _longest_stall(round_trips(bot, 64, 300))
+        clock.advance(15 * 86_400)
+        pruning = await _longest_stall(bot.prune())
+        assert await bot.tasks("0") == []
+    return {"Longest stall of the event loop under load, ms": loaded, "Longest stall while pruning, ms": pruning}
+
+
+if __name__ == "__main__":
+    asyncio.run(_child(*sys.argv[1:]))
