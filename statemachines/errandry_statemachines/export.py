@@ -8,6 +8,7 @@ from errandry_spec import export
 from errandry_statemachines.machine import StateMachine
 from errandry_statemachines.states import phase_of
 from errandry_statemachines.tables import BY_JOURNAL_NAME, MACHINES
+from errandry_statemachines.trace import RULES
 
 
 def describe(machine: StateMachine) -> dict[str, Any]:
@@ -29,7 +30,8 @@ def describe(machine: StateMachine) -> dict[str, Any]:
 
 def files() -> dict[str, str]:
     """The text of each file, by its path under `spec/`."""
-    return export.files() | {"json/machines.json": export.as_json([describe(machine) for machine in MACHINES])}
+    machines = {"machines": [describe(machine) for machine in MACHINES], "trace_rules": RULES}
+    return export.files() | {"json/machines.json": export.as_json(machines)}
 
 
 def main(argv: list[str] | None = None) -> None:
