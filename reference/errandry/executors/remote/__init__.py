@@ -1,0 +1,1 @@
+"""Runs on other processes and machines: both ends of the wire protocol."""
