@@ -1,5 +1,7 @@
 """Sub-agents for chat bots: no lost or doubled results, a `/stop` that stops, and clean restarts."""
 
+from typing import TYPE_CHECKING, Any
+
 from errandry.config import Config, Price
 from errandry.errors import (
     Closed,
@@ -44,6 +46,9 @@ from errandry_spec.models import (
     Usage,
 )
 
+if TYPE_CHECKING:
+    from errandry.executors.remote.executor import RemoteNodeRunExecutor
+
 __all__ = [
     "Agent",
     "AgentDefinition",
@@ -74,6 +79,7 @@ __all__ = [
     "PolicyDenied",
     "Price",
     "QueueFull",
+    "RemoteNodeRunExecutor",
     "RetryAfter",
     "RunContext",
     "RunEnded",
@@ -88,3 +94,11 @@ __all__ = [
     "Undeliverable",
     "Usage",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "RemoteNodeRunExecutor":
+        raise AttributeError(f"module 'errandry' has no attribute {name!r}")
+    from errandry.executors.remote.executor import RemoteNodeRunExecutor  # late, since aiohttp is slow to import
+
+    return RemoteNodeRunExecutor

@@ -1,5 +1,6 @@
 """What a host calls."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
@@ -130,6 +131,7 @@ class Orchestrator:
         self._edges = Edges(runner, Sender(engine, deliver), services.observers)
         self._paused = paused
         self._opened: AsyncExitStack | None = None
+        self._closing: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
         if self._opened:
@@ -138,6 +140,8 @@ class Orchestrator:
             await self._db.own()
             stack.push_async_callback(self._db.close)
             await upkeep.store_config(self._engine)
+            if remote := self._edges.runner.remote:
+                await stack.enter_async_context(remote)
             stack.push_async_callback(self._edges.observers.close)
             self.opening_cursor = cursor_after((await queries.counters(self._db))[0])
             await self._engine.open(self._edges, paused=self._paused)
@@ -157,10 +161,10 @@ class Orchestrator:
         """Start nothing more, give started work the grace period, and cancel the rest. Queued work stays."""
         opened, self._opened = self._opened, None
         if opened:
-            async with opened:
-                with suppress(StorageError):  # the next opening recovers
-                    grace = self.config.cancel_grace_seconds if grace_seconds is None else grace_seconds
-                    await upkeep.drain(self._engine, self._edges, grace)
+            grace = self.config.cancel_grace_seconds if grace_seconds is None else grace_seconds
+            self._closing = background.start(self._shut_down(opened, grace))
+        if self._closing:  # its own task, since the caller may be cancelled, or be one of the runs
+            await asyncio.shield(self._closing)
 
     async def submit(
         self,
@@ -298,6 +302,11 @@ class Orchestrator:
     async def prune(self) -> int:
         """Delete what has outlived retention, as the engine does hourly. Returns the number of tasks."""
         return await upkeep.prune(self._engine)
+
+    async def _shut_down(self, opened: AsyncExitStack, grace: float) -> None:
+        async with opened:
+            with suppress(StorageError):  # the next opening recovers
+                await upkeep.drain(self._engine, self._edges, grace)
 
     def _submission(self, session_id: str, text: str, **arguments: Any) -> submissions.Submission:
         if isinstance(text, str):

@@ -63,6 +63,8 @@ class Arguments(Model):
     def _blank_is_absent(cls, given: object) -> object:
         if not isinstance(given, dict):
             raise ValueError("the arguments should be a JSON object")
+        if len(given) > 100:
+            raise ValueError("there are far more arguments than the tool has")
         return {name: value for name, value in given.items() if not _is_blank(value)}
 
     @classmethod

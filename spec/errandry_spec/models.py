@@ -85,6 +85,7 @@ class AgentDefinition(Model):
     delegates: tuple[Text, ...] | None = Field(default=None, description="The only agents it may spawn. Null is any.")
     max_depth: int | None = Field(default=None, ge=1, description="The greatest depth for it and all below it.")
     resource_scope: Name | None = Field(default=None, description="A scope that all its runs share.")
+    task_queue: Name | None = Field(default=None, description="The Temporal task queue that its runs are put on.")
     skills: tuple[Text, ...] = Field(default=(), description="The host's skills that it should be given.")
     memory: Text | None = Field(default=None, description="The host's memory that it should be given.")
 

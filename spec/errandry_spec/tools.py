@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from errandry_spec.arguments import Arguments, AsChoice, AsList, Count, Seconds
 from errandry_spec.models import ContextMode, NotifyPolicy
 
-ToolNames = Annotated[list[str], Field(max_length=1024), AsList]
+ToolNames = Annotated[tuple[str, ...], Field(max_length=1024), AsList]
 Short = Annotated[str, Field(max_length=200)]
 Mode = Annotated[Literal["background", "foreground"], AsChoice]
 DeliveryMode = Annotated[Literal["queue", "steer"], AsChoice]
@@ -37,8 +37,8 @@ class Errand(Arguments):
     delivery: DeliveryMode = Field(
         default="queue", description="`steer` brings its result into your running turn; `queue` gives it a new turn."
     )
-    tool_allowlist: ToolNames = Field(default=[], description="Give it only these of your tools.")
-    tool_denylist: ToolNames = Field(default=[], description="Keep these tools from it.")
+    tool_allowlist: ToolNames = Field(default=(), description="Give it only these of your tools.")
+    tool_denylist: ToolNames = Field(default=(), description="Keep these tools from it.")
     idempotency_key: Short | None = Field(
         default=None, description="Spawning again with this key returns the same task."
     )

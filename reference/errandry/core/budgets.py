@@ -31,19 +31,24 @@ def count(world: World, run: Run, usage: Usage) -> None:
 
 
 def enforce(world: World, run: Run) -> None:
-    """Warn the origin's tasks as the budget runs low. Once it is spent, end those that were warned."""
+    """Warn the origin's tasks as the budget runs low. Once it is spent, each ends at its own next report.
+
+    The report that finds a task not yet told spares it, once, so that it can wrap up.
+    """
     spent = origins.spent(world, run.origin)
     if spent < world.config.wrap_up_fraction:
         return
     if spent >= 1 and not run.stopped and run.generation == run.session.chat.generation:
         origins.tell_user(world, run, "spending")
     for task in cancel.descendants(run.session.chat.session):
-        if task.origin is not run.origin or (task.own is run.session and run.ended_at and not task.outstanding):
+        if task.origin is not run.origin:
             continue
-        if spent >= 1 and (task.wrap_up or task.state == QUEUED):
+        is_reporting = task.own.run is run
+        if spent >= 1 and (task.state == QUEUED or (is_reporting and (task.wrapping_up or task.overspent))):
             cancel.halt_task(world, task, CANCELLED, "budget_exceeded")
-        elif task.wrap_up is None:
-            task.wrap_up = "budget"
+        elif is_reporting or task.wrap_up is None:
+            task.wrap_up = task.wrap_up or "budget"
+            task.overspent = is_reporting and spent >= 1
             world.save(task)
             world.touch(task.own)
 

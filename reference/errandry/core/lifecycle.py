@@ -31,16 +31,24 @@ def recover(world: World, stored: Sequence[Record]) -> None:
             runs.finish(world, run.id, RunResult(status="lost", reason="restart"))
         if task and task.updated_at < stale_before:
             cancel.halt_task(world, task, CANCELLED, "stale")
-        if task and task.deadline is not None:
-            task.deadline = min(task.deadline, world.now + task.timeout)  # the clock may have been set back
-        for event in session.events.values():
-            if event.attempts:
-                event.due_at = min(event.due_at, world.now + world.config.backoff(event.attempts))
+        _bring_deadlines_near(world, session)
         if task is None:
             _recover_chat(world, session.chat, stale_before)
     for session in sorted(_sessions(world), key=lambda session: next(iter(session.queue), "")):
         world.touched.pop(session, None)
         world.touch(session)  # in this order, queued work keeps its place in its lane
+
+
+def _bring_deadlines_near(world: World, session: Session) -> None:
+    """The clock may have been set back, and nothing should wait longer than it could have been meant to."""
+    latest = world.now + world.config.max_timeout_seconds
+    session.owner.yields = tuple(y._replace(deadline=min(y.deadline, latest)) for y in session.owner.yields)
+    for event in session.events.values():
+        event.due_at = min(event.due_at, world.now + world.config.backoff(event.attempts) if event.attempts else latest)
+    if task := session.task:
+        task.deadline = task.deadline and min(task.deadline, world.now + task.timeout)
+        task.group_deadline = task.group_deadline and min(task.group_deadline, latest)
+        task.signal_times = tuple(at for at in task.signal_times if at <= world.now)
 
 
 def _recover_chat(world: World, chat: Chat, stale_before: float) -> None:

@@ -90,7 +90,8 @@ def not_sent(world: World, message_id: str, token: str, reason: str, retry_after
     else:
         message.attempts += 1
         backoff = min(world.config.backoff(message.attempts), MAX_SEND_BACKOFF)
-        message.due_at = world.now + (retry_after if retry_after and retry_after > 0 else backoff)
+        delay = retry_after if retry_after and retry_after > 0 else backoff
+        message.due_at = min(world.now + delay, message.stale_at)
         world.fire(message, "fail", reason, token=token, last_attempt=reason == "undeliverable")
         if message.state == DEAD_LETTER:
             _leave(world, message, delivered=False)

@@ -25,7 +25,7 @@ from errandry_statemachines.states import IDLE, PENDING, QUEUED
 Table = Literal["chats", "runs", "tasks", "events", "messages", "origins", "keys"]
 
 NO_SPEND = Spend()
-_TASK_SESSION = re.compile(r"(.+):(task_[0-9a-f]{14})", re.DOTALL)
+_TASK_ID = re.compile(r"task_[0-9a-f]{14}")
 _LANES: dict[AgentRunKind, Lane] = {
     AgentRunKind.MAIN: "main",
     AgentRunKind.SUBAGENT: "subagent",
@@ -36,8 +36,8 @@ _LANES: dict[AgentRunKind, Lane] = {
 
 def split_task_session(session_id: str) -> tuple[str, str] | None:
     """A task's session id is its requester's plus the task's own. A chat's gives None."""
-    match = _TASK_SESSION.fullmatch(session_id)
-    return (match[1], match[2]) if match else None
+    requester, _, task_id = session_id.rpartition(":")
+    return (requester, task_id) if requester and _TASK_ID.fullmatch(task_id) else None
 
 
 class Address(NamedTuple):
@@ -165,37 +165,30 @@ class Chat:
 class Session:
     """The live work of a chat or a task."""
 
-    __slots__ = ("alarm", "chat", "children", "events", "id", "queue", "run", "task")
+    __slots__ = ("alarm", "chat", "children", "events", "id", "kind", "lane", "owner", "queue", "run", "task")
 
     def __init__(self, id: str, chat: Chat, task: "Task | None") -> None:
         self.id = id
         self.chat = chat
         self.task = task
+        self.owner = task or chat
+        self.kind = task.kind if task else AgentRunKind.MAIN
+        self.lane = _LANES[self.kind]
         self.run: Run | None = None
         self.queue: dict[str, Run] = {}
         self.events: dict[str, Event] = {}
         self.children: dict[str, Task] = {}
         self.alarm: float | None = None
 
-    @property
-    def owner(self) -> "Task | Chat":
-        return self.task or self.chat
-
-    @property
-    def kind(self) -> AgentRunKind:
-        return self.task.kind if self.task else AgentRunKind.MAIN
-
-    @property
-    def lane(self) -> Lane:
-        return _LANES[self.kind]
-
 
 class Links:
+    __slots__ = ("__dict__", "origin", "session")
+
     session: Session
     origin: Origin
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True, slots=True)
 class Work(Links):
     """A run, a task, an event or a message."""
 
@@ -219,7 +212,7 @@ class Work(Links):
         raise NotImplementedError
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True, slots=True)
 class Execution(Work):
     """What a run and a task have in common."""
 
@@ -235,8 +228,13 @@ class Execution(Work):
     error: str = ""
     usage: Spend = NO_SPEND
 
+    @property
+    def duration(self) -> float | None:
+        """From start to end. A restart may have found the clock set back."""
+        return None if self.started_at is None or self.ended_at is None else max(self.ended_at - self.started_at, 0)
 
-@dataclass(eq=False, kw_only=True)
+
+@dataclass(eq=False, kw_only=True, slots=True)
 class Run(Execution):
     table = "runs"
     machine = "run"
@@ -276,7 +274,7 @@ class Run(Execution):
         return self.trigger, self.taken_by, self.task_id
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True, slots=True)
 class Task(Execution):
     table = "tasks"
     machine = "task"
@@ -297,6 +295,7 @@ class Task(Execution):
     yields: tuple[Yield, ...] = ()
     wrap_up: Literal["time", "budget"] | None = None
     wrapping_up: bool = False  # it has taken the warning
+    overspent: bool = False  # it has reported usage since the budget was spent
     signal_times: tuple[float, ...] = ()
     not_taken: tuple[str, ...] = ()  # messages sent to it that no run has been shown
     reply: Row | None = None  # a job's answer, until the job ends
@@ -311,7 +310,7 @@ class Task(Execution):
 
     @property
     def is_job(self) -> bool:
-        return self.kind != AgentRunKind.SUBAGENT
+        return self.depth == 0
 
     @property
     def title(self) -> str:
@@ -335,10 +334,10 @@ class Task(Execution):
         return bool(self.own.children or self.own.events or self.own.queue)
 
     def journal_links(self) -> tuple[str, str | None, str | None]:
-        return self.kind.value, None if self.retry_of else self.parent_run_id, self.parent_task_id
+        return str(self.kind), None if self.retry_of else self.parent_run_id, self.parent_task_id
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True, slots=True)
 class Leasable(Work):
     """What the lease machine governs."""
 
@@ -351,7 +350,7 @@ class Leasable(Work):
     came_from: str = PENDING
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True, slots=True)
 class Event(Leasable):
     """In an inbox. Its lease's token is the id of the run that holds it."""
 
@@ -369,7 +368,7 @@ class Event(Leasable):
         return self.kind, self.lease, self.item.task_id
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True, slots=True)
 class Message(Leasable):
     """In a chat's outbox. `session_id` is the session whose history has its row."""
 

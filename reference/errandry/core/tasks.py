@@ -58,7 +58,7 @@ def report(task: Task) -> dict[str, Any]:
     if task.answer and task.answer.chars > len(task.answer.summary):
         facts |= {"result_chars": task.answer.chars, "next_offset": len(task.answer.summary)}
     facts["stats"] = {
-        "duration_seconds": round(task.ended_at - (task.started_at or task.ended_at), 3),
+        "duration_seconds": round(task.duration or 0, 3),
         "token_usage": {"input_tokens": task.usage.input_tokens, "output_tokens": task.usage.output_tokens},
     }
     return facts

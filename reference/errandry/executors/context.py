@@ -45,7 +45,14 @@ class RunContext:
     Once the run is cancelled, `call` returns an error, and `say`, `ask` and `take_steering` raise `RunEnded`.
     """
 
-    def __init__(self, brief: RunBrief, link: Link, cancellation: CancellationToken) -> None:
+    def __init__(
+        self,
+        brief: RunBrief,
+        link: Link,
+        cancellation: CancellationToken,
+        disown: Callable[[str], None] = lambda call_id: None,
+    ) -> None:
+        self.disown = disown  # for executors: the agent cancelled this call before its answer reached it
         self.brief = brief
         self.link = link
         self.cancellation = cancellation

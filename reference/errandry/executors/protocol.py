@@ -1,7 +1,8 @@
 """What the engine needs of an executor."""
 
-from collections.abc import Awaitable, Callable
-from typing import Protocol, runtime_checkable
+import traceback
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol, Self, runtime_checkable
 
 from errandry.executors.context import RunContext
 from errandry_spec.models import AgentRun, RunResult
@@ -25,7 +26,17 @@ class AgentRunExecutor(Protocol):
 
 @runtime_checkable
 class RemoteExecutor(AgentRunExecutor, Protocol):
-    """An executor whose `start` may wait for a worker. A `cancel` must end that wait."""
+    """An executor whose `start` may wait for a worker. A `cancel` must end that wait.
+
+    The orchestrator enters it before opening, and leaves it after draining.
+    """
+
+    async def __aenter__(self) -> Self: ...
+
+    async def __aexit__(self, *exception: object) -> None: ...
+
+    def end_leftovers(self, runs: Sequence[AgentRun]) -> None:
+        """These had started when the engine last went down, and recovery has ended them."""
 
     def is_remote(self, payload: RunContext) -> bool:
         """If so, the run's timeout counts from when `start` returns, and the ledger says `remote_node`."""
@@ -46,4 +57,4 @@ def as_result(answer: object) -> RunResult:
 
 def as_failure(error: BaseException, reason: str = "error") -> RunResult:
     """What an agent raised, as a result."""
-    return RunResult(status="failed", reason=reason, error=f"{type(error).__name__}: {error}")
+    return RunResult(status="failed", reason=reason, error="".join(traceback.format_exception_only(error)).strip())

@@ -2,9 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
-from contextvars import Context
-from typing import Any
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextvars import Context, copy_context
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
 
 log = logging.getLogger("errandry")
 _running: set[asyncio.Task[Any]] = set()  # the event loop keeps only weak references
@@ -16,6 +20,37 @@ def start(coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
     _running.add(task)
     task.add_done_callback(_running.discard)
     return task
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Call in a thread of its own: in a shared pool, a few hung calls would block everyone's.
+
+    A thread can't be interrupted, so a cancellation waits for it.
+    """
+    outcome: Future[tuple[Any, BaseException | None]] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def call() -> None:
+        try:
+            outcome.set_result((function(), None))
+        except BaseException as error:  # passed as a value, since asyncio's futures refuse some exceptions
+            outcome.set_result((None, error))
+
+    threading.Thread(target=copy_context().run, args=[call], daemon=True).start()
+    try:
+        result, error = await asyncio.wrap_future(outcome)
+    except asyncio.CancelledError:
+        await asyncio.wrap_future(outcome)
+        raise
+    if error is not None:
+        raise error
+    return cast("T", result)
+
+
+def must_pass(error: BaseException) -> bool:
+    """Anything else that the host's code raises, `SystemExit` included, harms only its own work."""
+    cancelled = isinstance(error, asyncio.CancelledError) and being_cancelled()
+    return cancelled or isinstance(error, KeyboardInterrupt | GeneratorExit)
 
 
 def being_cancelled() -> bool:

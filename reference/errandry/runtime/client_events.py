@@ -47,8 +47,7 @@ async def derive(db: Database, entries: Sequence[JournalEntry]) -> list[ClientEv
 
 
 def _ending(entry: JournalEntry, work: Run | Task) -> Fields:
-    duration = None if work.started_at is None else entry.at - work.started_at
-    return {"status": entry.target, "reason": entry.reason, "duration": duration}
+    return {"status": entry.target, "reason": entry.reason, "duration": work.duration}
 
 
 def _of_run(entry: JournalEntry, run: Run, task: Task | None) -> list[Fields]:
@@ -58,7 +57,7 @@ def _of_run(entry: JournalEntry, run: Run, task: Task | None) -> list[Fields]:
     elif entry.trigger == "start":
         model = {"provider_id": task and task.spec.provider_id, "model": task and task.spec.model}
         events = [
-            {"type": "agent_queue_wait", "wait_ms": (entry.at - run.created_at) * 1000},
+            {"type": "agent_queue_wait", "wait_ms": max(entry.at - run.created_at, 0) * 1000},
             {"type": "agent_run_started", "parent_run_id": run.parent_run_id, **model},
         ]
     elif entry.trigger == "take":

@@ -17,6 +17,9 @@ class Clock(Protocol):
     def call_at(self, when: float, callback: Callable[[], object]) -> Timer:
         """Call back on the running event loop, soon if `when` has passed."""
 
+    def catch_up(self) -> None:
+        """No deadline is pending, so this is the moment to make up for lost time."""
+
 
 class SystemClock:
     """The wall clock, read once and then carried on, so that a step of it fires or delays no deadline."""
@@ -29,6 +32,10 @@ class SystemClock:
 
     def call_at(self, when: float, callback: Callable[[], object]) -> Timer:
         return asyncio.get_running_loop().call_later(when - self.now(), callback)
+
+    def catch_up(self) -> None:
+        """After a suspend or a late time sync. Else the next restart would take fresh work for stale."""
+        self._offset = max(self._offset, time.time() - time.monotonic())
 
 
 class _ManualTimer:
@@ -56,6 +63,9 @@ class ManualClock:
         timer = _ManualTimer(self._timers, callback)
         self._timers[timer] = when
         return timer
+
+    def catch_up(self) -> None:
+        """It is never behind."""
 
     def advance(self, seconds: float) -> None:
         """Jump ahead. A deadline that the jump sets, such as a grace period, counts from the new time."""

@@ -1,5 +1,6 @@
 """Where each effect goes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from errandry.core.effects import AbortSend, CancelRun, Effect, RunWaits, Send, Settled, StartRun
@@ -29,6 +30,10 @@ class Edges:
                 self.sender.send(message, token)
             case AbortSend(token):
                 self.sender.abort(token)
+
+    def recovered(self, leftovers: Sequence[Run]) -> None:
+        self.runner.end_leftovers(leftovers)
+        self.observers.wake()  # an outage may have hidden a commit from them
 
     def committed(self) -> None:
         self.observers.wake()

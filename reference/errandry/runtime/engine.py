@@ -2,7 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
@@ -10,8 +11,9 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 from errandry.config import Config
 from errandry.core import lifecycle, memory, step
 from errandry.core.effects import Effect, Settled
+from errandry.core.records import Run
 from errandry.core.world import Changes, Need, NotLoaded, World
-from errandry.errors import Closed, ErrandryError, StorageError
+from errandry.errors import Closed, ErrandryError, InvalidState, StorageError
 from errandry.runtime import background
 from errandry.runtime.background import log
 from errandry.runtime.clock import Clock, Timer, sleep
@@ -27,6 +29,7 @@ _AT_REST, _COMMITTED = object(), object()
 class Edges(Protocol):
     def perform(self, effect: Effect) -> None: ...
     def committed(self) -> None: ...
+    def recovered(self, leftovers: Sequence[Run]) -> None: ...
     def fence(self) -> None:
         """Cancel all that is in flight. The engine has forgotten it."""
 
@@ -70,7 +73,7 @@ class Engine:
         self._timer: tuple[float, Timer] | None = None
 
     async def open(self, edges: Edges, *, paused: bool = False) -> None:
-        self._edges = edges
+        self._edges, self._thread = edges, threading.get_ident()
         self.world.admitting = self.world.sending = not paused
         await self._recover()
         self._writer = background.start(self._write_forever())
@@ -78,13 +81,15 @@ class Engine:
     async def close(self) -> None:
         """Whatever isn't on disk by now is lost, as in a crash."""
         self._writer.cancel()
-        await asyncio.wait([self._writer])
         self._drop_everything(Closed("the orchestrator was closed"))
+        await asyncio.wait([self._writer])
 
     def step(self, command: Callable[Concatenate[World, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Apply a command that names only live work."""
         self.require_open()
         self._work.set()
+        if not self.world.at_work:  # so no deadline can fire early
+            self.clock.catch_up()
         try:
             return step.apply(self.world, self.clock.now(), command, *args, **kwargs)
         except (ErrandryError, NotLoaded):
@@ -157,16 +162,19 @@ class Engine:
     def require_open(self) -> None:
         if self._outage:
             raise type(self._outage)(*self._outage.args)
+        if threading.get_ident() != self._thread:
+            raise InvalidState("call the orchestrator on the loop that opened it; see asyncio.run_coroutine_threadsafe")
 
     async def _recover(self) -> None:
         seq, row_seq = await queries.counters(self.db)
         stored = await queries.load_live(self.db)
+        leftovers = [run for run in stored if isinstance(run, Run) and run.started_at is not None]
         world = World(self.config, tag=secrets.token_hex(2), seq=seq, row_seq=row_seq)
         world.admitting, world.sending = self.world.admitting, self.world.sending
         step.apply(world, self.clock.now(), lifecycle.recover, stored)
         self.world, self._outage = world, None
         self._work.set()
-        self._edges.committed()  # an outage may have hidden a commit from observers
+        self._edges.recovered(leftovers)
 
     async def _write_forever(self) -> None:
         failures = 0

@@ -1,7 +1,7 @@
 """Handing runs to an executor, and reporting how they ended. No executor is trusted to behave."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from errandry.executors.context import RunContext
 from errandry.executors.protocol import AgentRunExecutor, RemoteExecutor, as_failure, as_result
 from errandry.runtime import background, views
 from errandry.runtime.background import log
+from errandry.runtime.clock import sleep
 from errandry.runtime.engine import Engine
 from errandry.runtime.limits import require_fit
 from errandry_spec.models import Item, RunResult
@@ -42,7 +43,7 @@ class Runner:
     ) -> None:
         self._engine = engine
         self._executor = executor
-        self._remote = executor if isinstance(executor, RemoteExecutor) else None
+        self.remote = executor if isinstance(executor, RemoteExecutor) else None
         self._context_for = context_for
         self.live: dict[str, LiveRun] = {}
         self.hosted: dict[str, AgentRunExecutor] = {}  # for the turns that the host runs itself
@@ -60,11 +61,18 @@ class Runner:
                 live.helpers.append(background.start(self._ask_to_cancel(live)))
 
     def set_waiting(self, run_id: str, waiting: bool) -> None:
-        if self._remote:
+        if self.remote:
             try:
-                self._remote.set_waiting(run_id, waiting)
+                self.remote.set_waiting(run_id, waiting)
             except Exception:
                 log.exception("the executor failed in set_waiting for %s", run_id)
+
+    def end_leftovers(self, runs: Sequence[Run]) -> None:
+        if self.remote and runs:
+            try:
+                self.remote.end_leftovers([views.run(run) for run in runs])
+            except Exception:
+                log.exception("the executor failed in end_leftovers")
 
     def ended(self, run_id: str) -> None:
         """Stop waiting for an executor that never answered."""
@@ -89,30 +97,37 @@ class Runner:
         try:
             result = await self._execute(live)
             require_fit(self._engine.config, text=result.text, data=result.data)
-        except asyncio.CancelledError as error:
-            if background.being_cancelled():
+        except BaseException as error:
+            if background.must_pass(error):
                 raise
-            result = as_failure(error)
-        except Exception as error:
             if not live.token.cancelled:
                 log.warning("%s failed", run_id, exc_info=True)
             result = as_failure(error, "too_large" if isinstance(error, TooLarge) else "error")
         if live.token.cancelled:
             result = result.model_copy(update={"error": ""})
-        if live.tools_in_flight:  # a run has stopped only when its tools have
-            live.interrupt_tools()
-            await asyncio.wait(live.tools_in_flight)
+        if live.tools_in_flight:
+            await self._outwait_tools(live)
         live.reported = True
         self._engine.tell(runs.finish, run_id, result)
         for helper in live.helpers[1:]:
             helper.cancel()
+
+    async def _outwait_tools(self, live: LiveRun) -> None:
+        """A run has stopped only when its tools have. But a stuck tool doesn't keep a finished answer back."""
+        live.interrupt_tools()
+        stopped = background.start(asyncio.wait(set(live.tools_in_flight)))
+        grace = background.start(sleep(self._engine.clock, self._engine.config.cancel_grace_seconds))
+        live.helpers += [stopped, grace]
+        await asyncio.wait([stopped, grace], return_when=asyncio.FIRST_COMPLETED)
+        if live.token.cancelled:
+            await stopped
 
     async def _execute(self, live: LiveRun) -> RunResult:
         run = live.record
         if run.state == CANCELLING or run.ended_at is not None or live.token.cancelled:
             return RunResult(status="cancelled")
         context = self._context_for(live)
-        remote = self._remote is not None and live.executor is self._remote and self._remote.is_remote(context)
+        remote = self.remote is not None and live.executor is self.remote and self.remote.is_remote(context)
         if remote:
             self._engine.tell(runs.await_worker, run.id)
         live.handed_over = True

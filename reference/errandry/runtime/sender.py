@@ -45,8 +45,8 @@ class Sender:
             tell(outbox.not_sent, message.id, token, "retry_after", error.seconds)
         except Undeliverable:
             tell(outbox.not_sent, message.id, token, "undeliverable")
-        except (Exception, asyncio.CancelledError):
-            if background.being_cancelled():
+        except BaseException as error:
+            if background.must_pass(error):
                 raise
             log.warning("deliver failed for %s, which will be offered again", message.id, exc_info=True)
             tell(outbox.not_sent, message.id, token, "send_failed")

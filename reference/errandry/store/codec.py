@@ -6,12 +6,14 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from errandry.core.records import Chat, Event, Key, Message, Origin, Record, Run, Table, Task
 from errandry.core.world import Changes
+from errandry.errors import StorageError
 from errandry.store.driver import Statement
 from errandry_spec.models import Item
+from errandry_spec.values import explain
 
 R = TypeVar("R", bound=Record)
 
@@ -36,8 +38,15 @@ def _adapter(table: Table) -> TypeAdapter[Any]:
 
 
 def decode(kind: type[R], doc: str) -> R:
-    record: R = _adapter(kind.table).validate_json(doc)
+    try:
+        record: R = _adapter(kind.table).validate_json(doc)
+    except ValidationError as error:
+        raise StorageError(f"a row of {kind.table} is damaged, {str(doc)[:32]!r}...: {explain(error)}") from None
     return record
+
+
+def encode(record: Record) -> str:
+    return _adapter(record.table).serializer.to_json(record, exclude_none=True).decode()
 
 
 def encode_item(item: Item) -> bytes:
@@ -47,8 +56,7 @@ def encode_item(item: Item) -> bytes:
 def statements(changes: Changes) -> Iterator[Statement]:
     tables: dict[str, list[tuple[Any, ...]]] = {}
     for record in changes.records:
-        doc = _adapter(record.table).serializer.to_json(record, exclude_none=True).decode()
-        tables.setdefault(record.table, []).append((*_READ_COLUMNS[record.table](record), doc))
+        tables.setdefault(record.table, []).append((*_READ_COLUMNS[record.table](record), encode(record)))
     tables["history"] = [
         (seq, session_id, generation, encode_item(item).decode())
         for seq, session_id, generation, item in changes.rows.values()

@@ -66,8 +66,11 @@ class Database:
         with self._failures():
             await self._disconnect()
             has_schema = await self._connect("rw")
+        if not has_schema:  # else a crash in the switch leaves a journal that bars a read-only look
+            await self.fetch("PRAGMA journal_mode = MEMORY")
         await self.fetch("PRAGMA journal_mode = WAL")
         await self.fetch("PRAGMA synchronous = FULL")
+        await self.fetch("PRAGMA wal_autocheckpoint = 4000")  # hot pages are copied back a quarter as often
         if not has_schema:
             marks = f"PRAGMA application_id = {APPLICATION_ID};\nPRAGMA user_version = {SCHEMA_VERSION};\n"
             script = marks + files("errandry.store").joinpath("schema.sql").read_text("utf-8")

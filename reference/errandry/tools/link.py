@@ -37,6 +37,7 @@ from errandry_spec.runs import (
 )
 from errandry_spec.values import explain, mend, plain
 
+_CHECKED_INLINE_BYTES = 4096  # a schema check of more could stall the event loop
 _OWN_TOOLS: dict[str, Callable[[Scope, Call, Any], Awaitable[Any]]] = {
     tool.__name__: tool
     for tool in (
@@ -85,6 +86,7 @@ class RunLink:
         agents = services.catalog.agents
         self._engine = engine
         self._live = live
+        self._steering: list[Item] = []
         self._loop = asyncio.get_running_loop()
         self._host_tools = services.tools()
         self._scope = Scope(
@@ -115,7 +117,10 @@ class RunLink:
         if within:  # what the agent did to its own copies mustn't change a tool's authority
             address = self._live.record.address
             brief = brief.model_copy(update={"route": address.where, "principal": address.who})
-        return RunContext(brief, partial(self._request, within), self._live.token)
+        return RunContext(brief, partial(self._request, within), self._live.token, self._disown)
+
+    def _disown(self, call_id: str) -> None:
+        self._engine.tell(waits.abandon, Call(self._live.record.id, call_id))
 
     async def _request(self, within: tuple[str, ...], request: RunRequest) -> Any:
         if asyncio.get_running_loop() is not self._loop:
@@ -125,6 +130,8 @@ class RunLink:
         call = Call(self._live.record.id, within=within)
         if isinstance(request, Progress):
             return await self._progress(request)
+        if isinstance(request, TakeSteering):
+            return await self._take_steering()
         try:
             try:
                 return await self._answer(call, request)
@@ -144,8 +151,6 @@ class RunLink:
                 return await self._call(call, request)
             case ReadHistory():
                 return await self._history(request.limit)
-            case TakeSteering():
-                return [views.item(item) for item in engine.step(steering.take, run_id)]
             case Ask():
                 _, ending = await self._scope.wait(waits.ask, call, request)
                 return ending["answer"]
@@ -166,6 +171,15 @@ class RunLink:
             )
         await asyncio.sleep(0)
 
+    async def _take_steering(self) -> list[Item]:
+        """They are kept until they are on disk, so that a take that is cancelled leaves them for the next."""
+        try:
+            self._steering += map(views.item, self._engine.step(steering.take, self._live.record.id))
+        finally:
+            await self._engine.durable()
+        taken, self._steering = self._steering, []
+        return taken
+
     async def _history(self, limit: int | None) -> list[Item]:
         run = calls.live(self._engine.world, self._live.record.id)
         inputs = {item.id for item in self._live.inputs}
@@ -185,7 +199,9 @@ class RunLink:
             result = _as_error(error)
         except (StorageError, Closed):
             raise
-        except Exception as error:
+        except BaseException as error:
+            if background.must_pass(error):
+                raise
             log.warning("the tool %s failed in %s", name, call.run_id, exc_info=True)
             result = tool_error("tool_failed", f"The tool failed with {type(error).__name__}.")
         self._engine.step(calls.close_call, call, _as_text(result))
@@ -207,7 +223,8 @@ class RunLink:
     async def _run_host_tool(self, call: Call, tool: Tool, arguments: Any) -> Any:
         if tool.handler is None:
             raise ToolError(f"{tool.name} is run by the host's own loop, not through this call.", "tool_not_callable")
-        accepted = tool.accept(arguments)
+        check = partial(tool.accept, arguments)
+        accepted = await background.in_thread(check) if len(to_json(arguments)) > _CHECKED_INLINE_BYTES else check()
         await self._scope.wait(waits.for_permit, call)
         await self._engine.durable()
         calls.acting(self._engine.world, call.run_id)

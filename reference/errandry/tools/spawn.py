@@ -77,8 +77,8 @@ def _spec(scope: Scope, errand: Errand, agent: AgentDefinition | None) -> Subage
         model=profile.model or errand.model,
         reasoning_effort=profile.reasoning_effort or errand.reasoning_effort,
         timeout_seconds=config.timeout(errand.timeout_seconds, config.subagent_timeout_seconds),
-        tool_allowlist=tuple(errand.tool_allowlist),
-        tool_denylist=tuple(errand.tool_denylist),
+        tool_allowlist=errand.tool_allowlist,
+        tool_denylist=errand.tool_denylist,
         notify_policy=errand.notify,
     )
 

@@ -1,15 +1,15 @@
 """The host's tools."""
 
-import asyncio
 import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from errandry.errors import InvalidArgument, ToolError
 from errandry.executors.context import RunContext, checked
+from errandry.runtime.background import in_thread
 from errandry_spec.models import ToolDefinition
 from errandry_spec.tools import TOOLS
 
@@ -59,21 +59,20 @@ class Tool:
         """The arguments for the handler, or a field error. A null that the schema refuses counts as absent."""
         if not isinstance(arguments, dict):
             raise ToolError("the arguments should be a JSON object", "invalid_arguments")
+        if None in arguments.values():
+            refused = {fault.path[0] for fault in self._validator.iter_errors(arguments) if fault.path}
+            arguments = {name: value for name, value in arguments.items() if value is not None or name not in refused}
         for fault in self._validator.iter_errors(arguments):
-            if len(fault.path) == 1 and fault.instance is None:
-                return self.accept({name: value for name, value in arguments.items() if name != fault.path[0]})
             where = ".".join(map(str, fault.path)) or "arguments"
             raise ToolError(f"{where[:100]}: {fault.message[-300:]}", "invalid_arguments")
         return arguments
 
     async def run(self, context: RunContext, arguments: dict[str, Any]) -> Any:
         assert self.handler is not None
-        if inspect.iscoroutinefunction(self.handler):
-            return await self.handler(context, arguments)
-        in_thread = asyncio.ensure_future(asyncio.to_thread(self.handler, context, arguments))
         try:
-            result = await asyncio.shield(in_thread)
-        except asyncio.CancelledError:
-            await asyncio.gather(in_thread, return_exceptions=True)  # a thread can't be interrupted
-            raise
-        return await result if inspect.isawaitable(result) else result
+            if inspect.iscoroutinefunction(self.handler):
+                return await self.handler(context, arguments)
+            result = await in_thread(partial(self.handler, context, arguments))
+            return await result if inspect.isawaitable(result) else result
+        except SystemExit as error:  # asyncio would take the whole bot down with it
+            raise RuntimeError("the tool tried to exit") from error

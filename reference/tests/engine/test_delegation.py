@@ -223,6 +223,18 @@ async def test_a_spent_budget_warns_then_ends_the_origins_tasks_only(rig, budget
     assert (rig.said, await bystander.state()) == (["origin_limit"], "active")
 
 
+async def test_one_childs_report_does_not_end_a_sibling_before_it_is_told(rig):
+    await rig.open(max_tokens_per_origin=100)
+    parent = await rig.user()
+    spender, sibling, deaf = [await parent.child() for _ in range(3)]
+    await spender.ctx.report_usage(100)
+    for child in (sibling, deaf, deaf):
+        await child.ctx.report_usage(1)
+    await rig.settle()
+    assert [len(await child.ctx.take_steering()) for child in (spender, sibling)] == [1, 1]
+    assert (await deaf.task()).reason == "budget_exceeded"
+
+
 async def test_cost_is_null_without_prices(rig):
     await rig.open()
     child = await rig.background_child()
