@@ -73,4 +73,7 @@ class RetryAfter(ErrandryError):
 
 
 class Undeliverable(ErrandryError):
-    """Raise it in `deliver` if no retry can help. The message becomes a dead letter."""
+    """Raise it in `deliver` if no retry can help. The message becomes a dead letter.
+
+    `ctx.ask` raises it when that happens to its question.
+    """

@@ -100,7 +100,6 @@ def consume(world: World, run: Run) -> None:
 def release(world: World, run: Run, events: Iterable[Event], reason: str) -> None:
     """Give events back with no attempt charged."""
     for event in list(events):
-        event.spawned = run.spawned
         world.fire(event, "release", reason, token=run.id)
         _end_lease(event, run)
 
@@ -111,7 +110,6 @@ def fail(world: World, run: Run) -> bool:
     for event in list(run.leases.values()):
         event.attempts += 1
         event.due_at = world.now + world.config.backoff(event.attempts)
-        event.spawned = run.spawned
         world.fire(event, "fail", run.reason, token=run.id, last_attempt=event.attempts >= world.config.max_attempts)
         _end_lease(event, run)
         if event.state == DEAD_LETTER:
@@ -136,5 +134,7 @@ def discard_all(world: World, session: Session, reason: str) -> None:
 
 
 def _end_lease(event: Event, run: Run) -> None:
+    if run.trigger == "continuation" and run.ended_at is not None:
+        event.spawned = run.spawned  # so that the next attempt gets the same tasks back
     event.lease = None
     del run.leases[event.id]

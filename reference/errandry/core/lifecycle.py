@@ -8,7 +8,7 @@ from errandry.core.records import Chat, Event, Leasable, Message, Record, Sessio
 from errandry.core.world import World
 from errandry.errors import InvalidState, NotFound, QueueFull
 from errandry_spec.models import RunResult
-from errandry_statemachines.states import CANCELLED, CANCELLING, DEAD_LETTER, HELD, LEASED, PENDING
+from errandry_statemachines.states import CANCELLED, CANCELLING, DEAD_LETTER, HELD, LEASED
 
 
 def _sessions(world: World) -> list[Session]:
@@ -26,6 +26,9 @@ def recover(world: World, stored: Sequence[Record]) -> None:
         task = session.task
         if task and task.updated_at < stale_before:
             task.stopped = True
+        for event in () if task else session.events.values():
+            if event.state != HELD and event.updated_at < stale_before:
+                inbox.hold(world, event, "stale")
         if run := session.run:
             run.stopped = run.stopped or run.updated_at < stale_before
             runs.finish(world, run.id, RunResult(status="lost", reason="restart"))
@@ -58,9 +61,6 @@ def _recover_chat(world: World, chat: Chat, stale_before: float) -> None:
         elif run.hosted:  # the code that was to run it is gone
             cancel.cancel_run(world, run, "restart")
             outbox.notify(world, run, "turn_lost")
-    for event in chat.session.events.values():
-        if event.state == PENDING and event.created_at < stale_before:
-            inbox.hold(world, event, "stale")
     for message in outbox.unsent(chat):
         if message.kind == "question":
             outbox.withdraw(world, message)

@@ -28,12 +28,16 @@ def admit(world: World, stored: Sequence[Record]) -> None:
             sessions[record.id] = record.session
         elif isinstance(kept, Work) and _is_live(kept):
             work[kept.id] = kept
-    # Tasks come first, and a parent's id sorts before its children's, so each session exists in time.
-    for member in sorted(work.values(), key=lambda member: (not isinstance(member, Task), member.id)):
+    for member in sorted(work.values(), key=_linking_order):
         if member.chat_id in sessions:
             member.session = sessions[member.chat_id if isinstance(member, Message) else member.session_id]
             member.origin = origins.setdefault(member.origin_id, Origin(id=member.origin_id))
             _link(member, sessions, work)
+
+
+def _linking_order(member: Work) -> tuple[bool, int, str]:
+    """Tasks come first, and a parent's id sorts before its children's, so each session exists in time."""
+    return not isinstance(member, Task), member.place if isinstance(member, Message) else 0, member.id
 
 
 def _link(member: Work, sessions: dict[str, Session], work: dict[str, Work]) -> None:

@@ -34,6 +34,7 @@ def _enqueue(world: World, about: Work, kind: MessageKind, item: Item, **fields:
         run_id=about.id if isinstance(about, Run) else None,
         task_id=about.id if isinstance(about, Task) else about.journal_links()[2],
         stale_at=world.now + world.config.stale_after_seconds,
+        place=world.seq,
         **fields,
     )
     chat.outbox.setdefault(message.address.route, {})[message.id] = message
@@ -112,6 +113,8 @@ def withdraw(world: World, message: Message) -> None:
     """A send in flight can't be called back: it gets the grace period, and no retry."""
     if message.state == PENDING:
         _discard(world, message, "withdrawn")
+    elif message.state == DEAD_LETTER:
+        world.fire(message, "discard", "withdrawn")
     elif message.state == LEASED:
         message.withdrawn = True
         message.deadline = min(message.deadline, world.now + world.config.cancel_grace_seconds)
@@ -121,6 +124,7 @@ def withdraw(world: World, message: Message) -> None:
 def requeue(world: World, message: Message) -> None:
     """Give a dead letter a new life at the end of its line."""
     message.stale_at = world.now + world.config.stale_after_seconds
+    message.place = world.seq
     message.session.chat.outbox.setdefault(message.address.route, {})[message.id] = message
     history.amend(world, message, undelivered=False)
 
@@ -135,5 +139,7 @@ def _leave(world: World, message: Message, *, delivered: bool) -> None:
     del outbox[route][message.id]
     if not outbox[route]:
         del outbox[route]
+    if message.id in world.questions:
+        world.touch(world.questions[message.id][0].session)
     if not delivered:
         history.amend(world, message, undelivered=True)

@@ -381,6 +381,7 @@ class Message(Leasable):
     run_id: str | None = None
     task_id: str | None = None
     stale_at: float
+    place: int  # its order in its route's line
     deadline: float = 0  # of the send in flight
     withdrawn: bool = False
 

@@ -15,7 +15,6 @@ def stop(world: World, chat_id: str, request: Stop, reason: str = "stopped") -> 
         world.emit(Settled(request, None))
         return
     session, turn = chat.session, chat.session.run
-    replies = [message for message in outbox.unsent(chat) if message.kind != "notice"]
     if request.scope == "all":
         world.fire(chat, "stop", reason)
         chat.yields = ()
@@ -24,11 +23,16 @@ def stop(world: World, chat_id: str, request: Stop, reason: str = "stopped") -> 
     else:
         tops, runs = cancel.foreground_children(turn) if turn else [], []
         events = list(turn.leases.values()) if turn else []
-        replies = [message for message in replies if turn and message.run_id == turn.id]
     request.tasks = [task for top in tops for task in (top, *cancel.descendants(top.own))]
     for each in (session, *(task.own for task in request.tasks)):
         request.runs += [each.run, *each.run.followers] if each.run else []
         request.runs += runs if each is session else each.queue.values()
+    speakers = {run.id for run in request.runs}
+    replies = [
+        message
+        for message in outbox.unsent(chat)
+        if message.kind != "notice" and (request.scope == "all" or message.run_id in speakers)
+    ]
     for work in (*request.runs, *request.tasks):
         work.stopped = True
         world.save(work)

@@ -32,13 +32,15 @@ class Database:
         """Open the file as its one owner, and create it if there is none."""
         try:
             with self._failures():
+                if self.path.is_dir():
+                    raise StorageError(f"{self.path} is a folder, not a file")
                 if self.path.exists():
                     await self._connect("ro")  # so that a file that isn't ours gets no lock file beside it
                     await self._disconnect()
                 elif not self.path.parent.is_dir():
                     raise StorageError(f"{self.path}: its folder doesn't exist")
                 try:
-                    self._lock.acquire()
+                    self._lock.acquire(timeout=0.03, poll_interval=0.01, blocking=True)  # outlasts a visitor's look
                 except filelock.Timeout:
                     raise DatabaseInUse(f"{self.path} is in use by another orchestrator") from None
                 if not self.path.exists():
@@ -61,6 +63,15 @@ class Database:
         except BaseException:
             await self.close()
             raise
+
+    def has_owner(self) -> bool:
+        """For a visitor: whether an orchestrator has the file open now."""
+        with self._failures():
+            try:
+                with self._lock:
+                    return False
+            except filelock.Timeout:
+                return True
 
     async def reconnect(self) -> None:
         with self._failures():

@@ -1,8 +1,8 @@
 """Reading the file. It holds only what is committed."""
 
 import json
-from collections.abc import Collection, Iterable
-from typing import TypeVar
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, TypeVar
 
 from errandry.core.records import Chat, Event, Message, Origin, Record, Run, Task, Work, split_task_session
 from errandry.core.world import Need
@@ -114,9 +114,13 @@ async def unsettled(db: Database, kind: type[R], chat_id: str) -> list[R]:
     return await select(db, kind, "ended_at IS NULL AND chat_id = ? ORDER BY +id", chat_id)
 
 
+def journal_entry(row: Sequence[Any]) -> JournalEntry:
+    return JournalEntry(**dict(zip(JournalEntry.model_fields, row, strict=True)))
+
+
 async def journal(db: Database, after: int, limit: int = PAGE) -> list[JournalEntry]:
     rows = await db.fetch("SELECT * FROM journal WHERE seq > ? ORDER BY seq LIMIT ?", (after, limit))
-    return [JournalEntry(**dict(zip(JournalEntry.model_fields, row, strict=True))) for row in rows]
+    return [journal_entry(row) for row in rows]
 
 
 async def setting(db: Database, name: str) -> object:

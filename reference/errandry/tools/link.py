@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from errandry.core import budgets, calls, steering, waits
 from errandry.core.records import Call
-from errandry.errors import Closed, RunEnded, StorageError, TooLarge, ToolError
+from errandry.errors import Closed, RunEnded, StorageError, TooLarge, ToolError, Undeliverable
 from errandry.executors.context import RunContext, tool_error
 from errandry.runtime import background, views
 from errandry.runtime.background import log
@@ -153,6 +153,8 @@ class RunLink:
                 return await self._history(request.limit)
             case Ask():
                 _, ending = await self._scope.wait(waits.ask, call, request)
+                if ending == "undeliverable":
+                    raise Undeliverable("the question couldn't be delivered, so nobody can answer it")
                 return ending["answer"]
             case Record():
                 engine.step(calls.record, run_id, request)

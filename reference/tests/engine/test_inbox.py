@@ -81,6 +81,19 @@ async def test_a_retry_gets_the_same_tasks_back_and_shares_their_quota(rig):
     assert await retry.error("agent_spawn", task="fourth") == "child_limit"
 
 
+async def test_a_failed_user_turns_spawns_do_not_use_up_an_events_quota(rig):
+    bot = await rig.open(max_child_agents_per_run=1)
+    parent = await rig.user()
+    await (await parent.child()).end("found")
+    await bot.submit("chat", "next")
+    await parent.end()
+    turn = await rig.turn(trigger="user")
+    await turn.spawn()
+    await turn.fail()
+    await rig.advance(2)
+    assert await (await rig.turn(trigger="continuation")).spawn("more")
+
+
 @pytest.mark.parametrize(("mode", "said"), [("notify", ["task_ended"]), ("record", [])])
 async def test_a_held_completion_waits_for_the_next_user_turn(rig, mode, said):
     bot = await rig.open(on_completion=mode)

@@ -180,6 +180,30 @@ async def test_a_send_that_is_cut_is_offered_again_under_the_same_id(rig, cut):
     assert (offered, rig.said) == ([offered[0]] * 2, ["reply"])
 
 
+async def test_stopping_a_turn_waits_for_a_foreground_childs_question_in_flight(rig):
+    bot = await rig.open(features={"foreground"})
+    rig.on_deliver = lambda message: asyncio.Event().wait()
+    await (await rig.user()).begin("agent_spawn", task="work", mode="foreground")
+    asking = asyncio.create_task((await rig.turn()).ctx.ask("May I?"))
+    await rig.settle()
+    stopping = asyncio.create_task(bot.stop("chat", scope="turn"))
+    await rig.settle()
+    await rig.advance(5)
+    assert [id.split("_")[0] for id in (await stopping).unconfirmed] == ["message"]
+    assert isinstance(asking.exception(), RunEnded)
+
+
+async def test_a_question_that_cannot_be_delivered_frees_its_asker(rig):
+    async def blocked(message):
+        raise Undeliverable
+
+    bot = await rig.open()
+    rig.on_deliver = blocked
+    with pytest.raises(Undeliverable):
+        await (await rig.user()).ctx.ask("May I?")
+    assert await bot.outbox("chat") == []
+
+
 async def test_a_hosted_turn_takes_the_session_and_leases_events(rig):
     bot = await rig.open(on_completion="record")
     await (await rig.background_child()).end("found")
