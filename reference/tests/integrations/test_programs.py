@@ -1,0 +1,86 @@
+"""`errandry chat` and the embedding example, each as a process."""
+
+import asyncio
+import os
+import sys
+from asyncio.subprocess import PIPE
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("pydantic_ai")
+pytest.importorskip("prompt_toolkit")
+
+CHAT = ("-c", "import sys, errandry.cli; sys.exit(errandry.cli.main())", "chat")
+
+
+@pytest.fixture
+async def start(model, tmp_path):
+    started = []
+
+    async def start(*arguments, typed=""):
+        options = {
+            "stdin": PIPE,
+            "stdout": PIPE,
+            "stderr": PIPE,
+            "cwd": tmp_path,
+            "env": os.environ | {"PYTHONUTF8": "1"},
+        }
+        started.append(await asyncio.create_subprocess_exec(sys.executable, *arguments, **options))
+        return asyncio.create_task(finish(started[-1], typed))
+
+    async def finish(process, typed):
+        out, err = await process.communicate(typed.encode())
+        return process.returncode, out.decode().splitlines(), err.decode().splitlines()
+
+    yield start
+    for process in started:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+
+
+async def delegate(model):
+    (await model.next()).answer(agent_spawn={"task": "调查"})
+    (await model.next()).answer("On it.")
+    (await model.next(child=True)).answer("the light one")
+    continuation = await model.next()
+    assert "the light one" in continuation.last
+    continuation.answer("Buy the light one.")
+
+
+async def test_the_embedding_example(start, model):
+    program = await start(str(Path(__file__).parents[2] / "examples" / "embed.py"))
+    await delegate(model)
+    assert (await program)[:2] == (0, ["On it.", "Buy the light one."])
+
+
+async def test_chat_delegates_and_obeys_commands(start, model):
+    program = await start(*CHAT, "--model", "m", "--base-url", model.url, typed="比较\r\n/tasks\n/stop\n/new\nagain\n")
+    await delegate(model)
+    fresh = await model.next()
+    assert fresh.roles == ["user"]
+    fresh.answer("[red]\x1b[2J")
+    code, (first, second, task, *rest), errors = await program
+    assert (code, first, second, errors) == (0, "On it.", "Buy the light one.", [])
+    assert task.startswith("succeeded") and task.endswith("调查")
+    assert rest == ["Nothing was running.", "This is a new conversation.", "[red]\ufffd[2J"]
+
+
+async def test_chat_says_why_a_server_refused(start, model):
+    program = await start(*CHAT, "--model", "m", "--base-url", model.url, typed="hello\n")
+    (await model.next()).refuse(401, "wrong key")
+    assert await program == (1, [], ["The model's server answered 401 (wrong key)."])
+
+
+async def test_chat_says_that_a_server_is_dead(start, unused_tcp_port):
+    url = f"http://127.0.0.1:{unused_tcp_port}/v1/"
+    program = await start(*CHAT, "--model", "m", "--base-url", url, typed="hello\n")
+    assert await program == (1, [], [f"No answer from {url}. Is the server running?"])
+
+
+async def test_chat_names_a_missing_key(start, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    code, said, [error] = await (await start(*CHAT, "--model", "openai:m"))
+    assert (code, said) == (1, []) and "OPENAI_API_KEY" in error
