@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from mkdocs.config.defaults import MkDocsConfig
-from mkdocs.structure.files import File, Files
+from mkdocs.structure.files import File, Files, InclusionLevel
 from mkdocs.structure.pages import Page
 
 from sitebuild import ROOT, includes, links
@@ -19,7 +19,9 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Files) -> str:
     published = {
-        Path(file.abs_src_path): file.src_uri for file in files if file.abs_src_path and file.inclusion.is_included()
+        Path(file.abs_src_path): file.src_uri
+        for file in files
+        if file.abs_src_path and file.inclusion is not InclusionLevel.EXCLUDED
     }
     source = Path(page.file.abs_src_path or "")
     return links.relink(includes.expand(markdown), source, published, config.extra["source_url"])

@@ -2,13 +2,13 @@
 
 import re
 
-import pygraphviz
+import pygraphviz  # type: ignore[import-untyped]
 
-from errandry_statemachines import BY_JOURNAL_NAME, LEASE, StateMachine, diagrams
+from errandry_statemachines import LEASE, RUN, SESSION, TASK, StateMachine, diagrams
 from errandry_statemachines.trace import RULES
 from sitebuild.markup import html, table
 
-_MACHINES: dict[str, StateMachine] = {name: each for name, each in BY_JOURNAL_NAME.items()} | {"lease": LEASE}
+_MACHINES = {"run": RUN, "task": TASK, "lease": LEASE, "session": SESSION}
 
 
 def _drawing(machine: StateMachine) -> str:

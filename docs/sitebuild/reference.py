@@ -24,7 +24,7 @@ def api() -> str:
     parts = ["## Classes\n"]
     for name, member in public.items():
         if isinstance(member, EnumType):
-            values = ", ".join(f"`{value}`" for value in member.__members__.values())
+            values = ", ".join(map("`{}`".format, member))
             parts.append(f"::: errandry.{name}\n\nIts values are the strings {values}.\n")
         elif name not in errors | models:
             parts.append(f"::: errandry.{name}\n")

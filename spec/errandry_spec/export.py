@@ -8,12 +8,13 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from errandry_spec import events, journal, models, runs, tools
+from errandry_spec import events, journal, models, runs, tools, wire
 from errandry_spec.requirements import AREAS, CAPABILITIES, REQUIREMENTS, Requirement, in_area
 
 SCHEMA_FILES: dict[str, tuple[ModuleType, ...]] = {
     "json/models.json": (models, runs, journal),
     "json/events.json": (events,),
+    "json/wire.json": (wire,),
 }
 
 
