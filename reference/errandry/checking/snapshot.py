@@ -1,0 +1,40 @@
+"""Copies of a state. The core changes its records in place, so each move needs its own."""
+
+import io
+import pickle
+from typing import Any, ClassVar
+
+from errandry.checking.model import Model
+from errandry.config import Config
+from errandry.core.records import Address, Answer, Row
+from errandry_spec.models import AgentRunKind, Item, Spend, SubagentSpec
+
+_IMMUTABLE = (Config, SubagentSpec, Spend, Item, Address, Answer, Row, AgentRunKind)
+
+
+class Snapshot:
+    """A pickle, with the immutable values set aside for all copies to share."""
+
+    __slots__ = ("_pickled", "_shared")
+    in_use: ClassVar[list[object]] = []  # those of the snapshot that is being copied
+
+    def __init__(self, model: Model) -> None:
+        self._shared: list[object] = []
+        buffer = io.BytesIO()
+        pickler = pickle.Pickler(buffer, pickle.HIGHEST_PROTOCOL)
+        pickler.dispatch_table = dict.fromkeys(_IMMUTABLE, self._set_aside)
+        pickler.dump(model)
+        self._pickled = buffer.getvalue()
+
+    def _set_aside(self, value: object) -> tuple[Any, ...]:
+        self._shared.append(value)
+        return _shared_value, (len(self._shared) - 1,)
+
+    def copy(self) -> Model:
+        Snapshot.in_use = self._shared
+        model: Model = pickle.loads(self._pickled)
+        return model
+
+
+def _shared_value(index: int) -> object:
+    return Snapshot.in_use[index]
