@@ -43,8 +43,12 @@ class _Settings(Model):
     events: replay.EventForm = "tool"
 
 
-class OutOfSteps(Exception):
-    """Ends the framework's loop."""
+class CutShort(Exception):
+    """Ends the framework's loop as a failure. The text, or else the last that was recorded, is partial work."""
+
+    def __init__(self, reason: str, error: str, text: str | None = None) -> None:
+        super().__init__(error)
+        self.result = RunResult(status="failed", reason=reason, error=error, text=text)
 
 
 def _as_text(value: object) -> str:
@@ -99,7 +103,7 @@ class Turn:
         """Call it before each model call. It returns the steering, which is taken only if a model will see it."""
         self.ctx.cancellation.raise_if_cancelled()
         if self._steps == self.max_steps:
-            raise OutOfSteps
+            raise CutShort("max_steps", f"no answer in {self.max_steps} model calls")
         self._steps += 1
         self.streamed.clear()
         steering = await self.ctx.take_steering() if self._steps > 1 else []
@@ -169,8 +173,8 @@ class Adapter:
         turn = Turn(ctx, self._settings)
         try:
             output = await self._loop(turn)
-        except OutOfSteps:
-            return RunResult(status="failed", reason="max_steps", error=f"no answer in {turn.max_steps} model calls")
+        except CutShort as cut:
+            return cut.result
         except asyncio.CancelledError:
             if not (ctx.cancellation.cancelled and turn.streamed):
                 raise

@@ -79,11 +79,14 @@ def _name_of(model: sdk.Model | str | None) -> str | None:
 def _model_for(usual: sdk.Model | str | None, spec: SubagentSpec) -> sdk.Model | str:
     """A model's name alone keeps the agent's client, and so its server and its key."""
     name = spec.model or _name_of(usual) or sdk.models.get_default_model()
-    if isinstance(usual, sdk.Model) and hasattr(usual, "model") and spec.provider_id in (None, "openai"):
+    if isinstance(usual, sdk.Model) and spec.provider_id in (None, "openai"):
+        if not hasattr(usual, "model"):
+            raise InvalidArgument(f"model: give adapt a function that makes a {type(usual).__name__} for a task")
         renamed = copy(usual)
         renamed.model = name
         return renamed
-    return f"{spec.provider_id}/{name}" if spec.provider_id else name
+    provider = spec.provider_id or ("" if "/" in name else (_name_of(usual) or "").rpartition("/")[0])
+    return f"{provider}/{name}" if provider else name
 
 
 def _as_items(shown: list[replay.Message], attachments: Attachments) -> Iterator[Any]:

@@ -8,6 +8,7 @@ import pydantic_ai as pai
 from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.models import Model, ModelRequestContext, infer_model
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.native_tools import AbstractNativeTool
 from pydantic_ai.result import FinalResult
 from pydantic_ai.settings import ThinkingEffort
@@ -18,7 +19,7 @@ from pydantic_graph import End
 from errandry import replay
 from errandry.errors import InvalidArgument
 from errandry.executors.context import RunContext
-from errandry.integrations.adapter import DENIED, TURN_OVER, YIELD, Adapter, Options, Turn
+from errandry.integrations.adapter import DENIED, TURN_OVER, YIELD, Adapter, CutShort, Options, Turn
 from errandry_spec.models import Item, SubagentSpec, ToolDefinition
 
 Attachments = Callable[[Item], Sequence[pai.UserContent]]
@@ -58,10 +59,14 @@ def adapt(
             model=choose_model(spec) if spec and (spec.model or spec.provider_id) else None,
             model_settings={"thinking": effort} if effort else None,
             usage_limits=pai.UsageLimits(request_limit=None),
+            infer_name=False,
             toolsets=[_EngineTools(turn)],
             # A `system_prompt` is otherwise sent only when there is no history.
             capabilities=[ReinjectSystemPrompt(), _Hooks(turn, attachments)],
         )
+        # Part of an answer is of use to a person, who can see that it stops short. A requester must be told.
+        if (reason := result.response.finish_reason) in ("length", "content_filter") and turn.ctx.depth:
+            raise CutShort(reason, "the provider cut the answer off", result.response.text)
         return result.output
 
     return Adapter(loop, _own_tools(agent), options)
@@ -81,6 +86,8 @@ def _own_tools(agent: pai.Agent[Any, Any]) -> Iterator[ToolDefinition]:
 def _model_for(agent: pai.Agent[Any, Any], spec: SubagentSpec) -> Model | str:
     """A model's name alone keeps the agent's provider, and so its server and its key."""
     usual: Any = infer_model(agent.model) if agent.model else None
+    while isinstance(usual, WrapperModel):
+        usual = usual.wrapped
     name = spec.model or usual.model_name
     if usual and usual.provider and spec.provider_id in (None, usual.system):
         return cast("Model", type(usual)(name, provider=usual.provider, settings=usual.settings))

@@ -42,6 +42,10 @@ class ModelRequest:
             self.chunks.put_nowait({"choices": [], "usage": usage})
         self.chunks.put_nowait(None)
 
+    def cut_off(self, finish_reason):
+        self._send({}, finish_reason)
+        self.chunks.put_nowait(None)
+
     def refuse(self, status, message):
         self.chunks.put_nowait(web.json_response({"error": {"message": message}}, status=status))
 

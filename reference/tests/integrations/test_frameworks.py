@@ -398,3 +398,24 @@ async def test_an_agent_that_runs_as_a_tool_takes_no_steering(host, model):
     assert (inner.last, inner.tools) == ("well?", set())
     inner.answer("yes")
     assert (await model.next()).last == "in French"
+
+
+async def test_a_models_name_alone_keeps_the_providers_prefix(host, model):
+    class Provider(sdk.ModelProvider):
+        def get_model(self, name):
+            return sdk.OpenAIChatCompletionsModel(name, AsyncOpenAI())
+
+    config = sdk.RunConfig(model_provider=Provider(), tracing_disabled=True)
+    await host.open(openai_agents.adapt(sdk.Agent("bot", model="litellm/local/big"), run_config=config))
+    assert (await host.spawn(model, model="small")).body["model"] == "litellm/local/small"
+
+
+@pytest.mark.parametrize("finish_reason", ["length", "content_filter"])
+async def test_an_answer_that_was_cut_off_is_no_success(host, model, finish_reason):
+    framework = PydanticAi()  # the other SDK keeps a chat completion's finish reason to itself
+    await host.open(framework.adapt(framework.agent()))
+    child = await host.spawn(model)
+    child.stream("half of")
+    child.cut_off(finish_reason)
+    event = json.loads((await model.next()).last)
+    assert (event["status"], event.get("partial"), event["text"]) == ("failed", True, "half of")
