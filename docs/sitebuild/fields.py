@@ -61,7 +61,8 @@ def tool(name: str) -> str:
 
 def client_events() -> str:
     """Fields that several events share are listed once, with their base."""
-    schemas = {event: _definitions()[event.__name__] for event in export.models_in(events)}
+    definitions = export.schemas(events)["$defs"]  # apart, since a run's request is named Progress too
+    schemas = {event: definitions[event.__name__] for event in export.models_in(events)}
     sections = []
     for base in (event for event in schemas if "type" not in event.model_fields):
         inherited = {} if base is events.Event else events.Event.model_fields

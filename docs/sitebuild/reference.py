@@ -9,7 +9,8 @@ from pydantic import BaseModel
 
 import errandry
 from errandry.cli import build_parser
-from errandry_conformance import cli as conformance_cli
+from errandry_conformance.check_trace import parser as trace_parser
+from errandry_conformance.cli import parser as kit_parser
 from sitebuild.fields import model, type_of
 from sitebuild.markup import table
 
@@ -54,5 +55,5 @@ def commands(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParse
 
 
 def cli() -> str:
-    parsers = [*commands(build_parser()), *commands(conformance_cli.parser())]
+    parsers = [*commands(build_parser()), kit_parser(), trace_parser()]
     return "\n".join(f"## `{parser.prog}`\n\n```text\n{parser.format_help()}```\n" for parser in parsers)

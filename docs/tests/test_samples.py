@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pytest
 
 from errandry.cli import build_parser
+from errandry_conformance import check_trace, cli
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("spec/*.md"))]
@@ -73,16 +74,15 @@ def test_json_is_well_formed(sample):
 
 @each(command_lines())
 def test_a_command_line_is_accepted(sample):
-    from errandry_conformance import cli
-
     program, *arguments = shlex.split(sample.code, comments=True)
     parser = {"errandry": build_parser, "errandry-conformance": cli.parser}[program]()
+    if arguments[:1] == ["check-trace"]:
+        parser, arguments = check_trace.parser(), arguments[1:]
     assert parser.parse_known_args(arguments)[1] == []
 
 
 def test_the_sample_executor_conforms(tmp_path):
     [sample] = (sample for sample in samples("python") if "write-an-executor" in sample.place)
     (tmp_path / "threads.py").write_text(sample.code, "utf-8")
-    main = "from errandry_conformance.cli import main; raise SystemExit(main())"
-    done = run(tmp_path, "-c", main, "--executor", "threads:ThreadExecutor")
+    done = run(tmp_path, "-m", "errandry_conformance", "--executor", "threads:ThreadExecutor", "--case", "executor")
     assert done.returncode == 0, done.stdout + done.stderr
