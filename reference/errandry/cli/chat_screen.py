@@ -12,7 +12,7 @@ from prompt_toolkit.patch_stdout import patch_stdout
 
 from errandry.cli import render
 from errandry.config import Config
-from errandry.errors import QueueFull, TooLarge
+from errandry.errors import InvalidArgument, QueueFull, TooLarge
 from errandry.executors.protocol import Agent
 from errandry.orchestrator import Orchestrator
 from errandry_spec.events import ClientEvent
@@ -60,8 +60,13 @@ class Screen:
 
     async def read_pipe(self) -> None:
         """Each line is answered in full before the next is read."""
-        while (line := await asyncio.to_thread(sys.stdin.readline)) and await self._obey(line.removeprefix("\ufeff")):
-            await self.bot.idle()
+        try:
+            while line := await asyncio.to_thread(sys.stdin.buffer.readline):
+                if not await self._obey(line.decode("utf-8-sig")):
+                    return
+                await self.bot.idle()
+        except UnicodeDecodeError:
+            raise InvalidArgument("the input should be UTF-8") from None
 
     async def deliver(self, message: Outbound) -> None:
         if message.kind != "notice":

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import shutil
+import subprocess
 import sys
 from asyncio.subprocess import PIPE
 from pathlib import Path
@@ -56,7 +58,9 @@ async def test_the_embedding_example(start, model):
 
 
 async def test_chat_delegates_and_obeys_commands(start, model):
-    program = await start(*CHAT, "--model", "m", "--base-url", model.url, typed="比较\r\n/tasks\n/stop\n/new\nagain\n")
+    program = await start(
+        *CHAT, "--model", "m", "--base-url", model.url, typed="\ufeff比较\r\n/tasks\n/stop\n/new\nagain\n"
+    )
     await delegate(model)
     fresh = await model.next()
     assert fresh.roles == ["user"]
@@ -84,3 +88,31 @@ async def test_chat_names_a_missing_key(start, monkeypatch):
     monkeypatch.delenv("OPENAI_BASE_URL")
     code, said, [error] = await (await start(*CHAT, "--model", "openai:m"))
     assert (code, said) == (1, []) and "OPENAI_API_KEY" in error
+
+
+@pytest.mark.skipif(not shutil.which("tmux"), reason="tmux isn't installed")
+async def test_chat_in_a_narrow_terminal(model):
+    def tmux(*arguments):
+        command = ["tmux", "-u", "-L", f"errandry-test-{os.getpid()}", "-f", os.devnull, *arguments]
+        return subprocess.run(command, capture_output=True, encoding="utf-8").stdout
+
+    async def shows(text):
+        async with asyncio.timeout(60):
+            while text not in (screen := tmux("capture-pane", "-p")):
+                await asyncio.sleep(0.05)
+        return screen
+
+    tmux("new-session", "-d", "-x", "30", "-y", "20", sys.executable, *CHAT, "--model", "m", "--base-url", model.url)
+    try:
+        await shows("\n>")
+        tmux("send-keys", "你好", "Enter")
+        (await model.next()).answer(agent_spawn={"task": "调查三台笔记本电脑的价格和重量"})
+        (await model.next()).stream("正在写")
+        child = await model.next(child=True)
+        draft, task, prompt = (await shows("正在写\nworking")).strip().splitlines()[-3:]
+        assert (draft, task[-1], prompt) == ("正在写", "…", ">")
+        tmux("send-keys", "C-c")
+        await shows("Tasks cancelled: 1.")
+        await child.dropped.wait()
+    finally:
+        tmux("kill-server")
