@@ -26,20 +26,6 @@ def _resident() -> int:
     return psutil.Process().memory_info().rss
 
 
-async def stop(folder: Path) -> Figures:
-    figures = {}
-    async with Orchestrator(folder / "bot.db", agent, config=CONFIG) as bot:
-        for children, repeats in ((5, 21), (1000, 5)):
-            times = []
-            for _ in range(repeats):
-                await park(bot, 1, children)
-                times.append(await seconds(bot.stop("parked 0")))
-                assert len(await bot.inbox("parked 0")) == children
-                await bot.reset("parked 0")
-            figures[f"/stop on {children:,} running children, ms"] = statistics.median(times) * 1000
-    return figures
-
-
 async def fill(folder: Path, tasks: int) -> Figures:
     """Make a file with that many ended tasks, by copying every row of 64 real round trips."""
     async with Orchestrator(folder / "full.db", agent, config=CONFIG) as bot:

@@ -25,6 +25,7 @@ async def agent(ctx: RunContext) -> str | None:
     """
     if ctx.kind == "subagent":
         if ctx.task == "park":
+            await ctx.progress("running")
             await asyncio.Event().wait()
         return ctx.task
     command, _, count = ctx.inputs[-1].text.partition(" ")

@@ -19,6 +19,10 @@ def admit(world: World, stored: Sequence[Record]) -> None:
     origins = {record.id: record for record in stored if isinstance(record, Origin)}
     sessions: dict[str, Session] = {}
     work: dict[str, Work] = {}
+
+    def origin(id: str) -> Origin:
+        return origins.setdefault(id, Origin(id=id))  # one that has counted nothing isn't stored
+
     for record in stored:
         if isinstance(record, Origin):
             continue
@@ -26,12 +30,13 @@ def admit(world: World, stored: Sequence[Record]) -> None:
         world.changes.used[kept] = None
         if kept is record and isinstance(record, Chat):
             sessions[record.id] = record.session
+            record.yield_origins = {y.origin_id: origin(y.origin_id) for y in record.yields}
         elif isinstance(kept, Work) and _is_live(kept):
             work[kept.id] = kept
     for member in sorted(work.values(), key=_linking_order):
         if member.chat_id in sessions:
             member.session = sessions[member.chat_id if isinstance(member, Message) else member.session_id]
-            member.origin = origins.setdefault(member.origin_id, Origin(id=member.origin_id))
+            member.origin = origin(member.origin_id)
             _link(member, sessions, work)
 
 

@@ -45,11 +45,16 @@ def charge_tasks(world: World, work: Work, count: int) -> None:
     save(world, work.origin)
 
 
+def limit_on_wakes(world: World, origin: Origin) -> str | None:
+    """The limit that bars another wake, if one does."""
+    if spent(world, origin) >= 1:
+        return "spending"
+    return "wakes" if origin.wakes >= world.config.max_wakes_per_origin else None
+
+
 def charge_wake(world: World, work: Work) -> None:
-    if spent(world, work.origin) >= 1:
-        raise _refusal(world, work, "spending")
-    if work.origin.wakes >= world.config.max_wakes_per_origin:
-        raise _refusal(world, work, "wakes")
+    if limit := limit_on_wakes(world, work.origin):
+        raise _refusal(world, work, limit)
     work.origin.wakes += 1
     save(world, work.origin)
 

@@ -90,6 +90,7 @@ class Yield(NamedTuple):
     deadline: float
     run_id: str
     address: Address
+    origin_id: str
 
 
 @dataclass(eq=False, kw_only=True)
@@ -136,6 +137,7 @@ class Chat:
         self.session = Session(self.id, self, None)
         self.outbox: dict[str | None, dict[str, Message]] = {}
         self.stops: list[Stop] = []
+        self.yield_origins: dict[str, Origin] = {}  # no live work may be left to hold these
 
     @property
     def in_turn(self) -> bool:

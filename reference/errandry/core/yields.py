@@ -6,7 +6,7 @@ from errandry.core import calls, history, inbox, origins, waits
 from errandry.core.records import Call, Session, Task, Yield
 from errandry.core.world import World
 from errandry.errors import ToolError
-from errandry_statemachines.states import HELD, PENDING
+from errandry_statemachines.states import DISCARDED, HELD, PENDING
 
 
 def _awaited(session: Session, waiting: Yield) -> list[Task]:
@@ -16,7 +16,7 @@ def _awaited(session: Session, waiting: Yield) -> list[Task]:
 def start(world: World, call: Call, task_id: str | None, timeout: float) -> None:
     run = calls.not_yielded(world, call.run_id)
     named = waits.own_subagent(world, run, task_id) if task_id else None
-    session, waiting = run.session, Yield(task_id, world.now + timeout, run.id, run.address)
+    session, waiting = run.session, Yield(task_id, world.now + timeout, run.id, run.address, run.origin_id)
     unread = [
         event
         for event in session.events.values()
@@ -35,6 +35,9 @@ def start(world: World, call: Call, task_id: str | None, timeout: float) -> None
     others = (y for y in session.owner.yields if (y.task_id, y.address) != (task_id, run.address))
     session.owner.yields = (*others, waiting)
     world.save(session.owner)
+    if session.task is None:
+        known = session.chat.yield_origins | {run.origin_id: run.origin}
+        session.chat.yield_origins = {y.origin_id: known[y.origin_id] for y in session.chat.yields}
 
 
 def look(world: World, session: Session) -> None:
@@ -55,12 +58,10 @@ def look(world: World, session: Session) -> None:
 
 
 def _post_status(world: World, session: Session, waiting: Yield, running: list[Task]) -> None:
-    state, reason = HELD, "origin_limit"
-    with suppress(ToolError):
-        origins.charge_wake(world, running[0])
-        state, reason = PENDING, "yield_timeout"
-    if state == HELD and session.task:
-        return
+    origin = session.task.origin if session.task else session.chat.yield_origins[waiting.origin_id]
+    state, reason = PENDING, "yield_timeout"
+    if origins.limit_on_wakes(world, origin):
+        state, reason = DISCARDED if session.task else HELD, "origin_limit"
     text = f"The wait timed out. Still at work, and not cancelled: {', '.join(task.id for task in running)}."
     item = history.new_item(
         world,
@@ -73,4 +74,6 @@ def _post_status(world: World, session: Session, waiting: Yield, running: list[T
         principal=waiting.address.who,
         detail={"yield": "timeout"},
     )
-    inbox.post(world, session, running[0].origin, waiting.address, "status", item, state=state, reason=reason)
+    event = inbox.post(world, session, origin, waiting.address, "status", item, state=state, reason=reason)
+    with suppress(ToolError):  # which tells the user
+        origins.charge_wake(world, event)

@@ -43,9 +43,10 @@ async def load(db: Database, needs: Collection[Need]) -> list[Record]:
     found: list[Record] = []
     for table in {table for table, _ in needs}:
         found += await select_in(db, KINDS[table], "id", (id for each, id in needs if each == table))
-    chat_ids = [record.id for record in found if isinstance(record, Chat)]
-    events = await select_in(db, Event, "chat_id", chat_ids, _LIVE)
-    return [*found, *events, *await select_in(db, Origin, "id", (event.origin_id for event in events))]
+    chats = [record for record in found if isinstance(record, Chat)]
+    events = await select_in(db, Event, "chat_id", (chat.id for chat in chats), _LIVE)
+    origin_ids = [event.origin_id for event in events] + [y.origin_id for chat in chats for y in chat.yields]
+    return [*found, *events, *await select_in(db, Origin, "id", origin_ids)]
 
 
 async def load_live(db: Database) -> list[Record]:

@@ -146,6 +146,25 @@ async def test_a_yield_survives_a_restart_and_its_timeout_cancels_nothing(rig):
     assert (event.type, event.status, (await rig.bot.task(task_id)).status) == ("system_event", "running", "running")
 
 
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_yields_timeout_wakes_under_the_origin_that_yielded(rig, restart):
+    await rig.open(max_tasks_per_origin=2, lanes={"subagent": 1})
+    await rig.background_child("other")
+    first = await rig.user(principal="first")
+    task_id, _ = await first.spawn(), await first.spawn()
+    await first.end()
+    second = await rig.user(principal="second")
+    await second.spawn()
+    await second.call("agent_yield", task_id=task_id, timeout_seconds=30)
+    await second.end()
+    if restart:
+        await rig.restart()
+    await rig.advance(30)
+    woken = await rig.turn(principal="second", kind="main")
+    assert await woken.spawn()
+    assert await woken.error("agent_spawn", task="third") == "origin_limit"
+
+
 async def test_a_yield_with_nothing_to_wait_for_leaves_the_turn_going(rig):
     await rig.open()
     turn = await rig.user()
