@@ -113,8 +113,6 @@ def withdraw(world: World, message: Message) -> None:
     """A send in flight can't be called back: it gets the grace period, and no retry."""
     if message.state == PENDING:
         _discard(world, message, "withdrawn")
-    elif message.state == DEAD_LETTER:
-        world.fire(message, "discard", "withdrawn")
     elif message.state == LEASED:
         message.withdrawn = True
         message.deadline = min(message.deadline, world.now + world.config.cancel_grace_seconds)
@@ -139,7 +137,11 @@ def _leave(world: World, message: Message, *, delivered: bool) -> None:
     del outbox[route][message.id]
     if not outbox[route]:
         del outbox[route]
-    if message.id in world.questions:
-        world.touch(world.questions[message.id][0].session)
+    if message.state == DEAD_LETTER and message.id in world.questions:
+        # Its asker is told and moves on, so there is nothing to replay.
+        world.fire(message, "discard", "withdrawn")
+        asker, wait = world.questions.pop(message.id)
+        wait.over, wait.result = True, "undeliverable"
+        world.touch(asker.session)
     if not delivered:
         history.amend(world, message, undelivered=True)

@@ -137,7 +137,8 @@ def _birth(world: World, task: Task, *, awaited: bool) -> tuple[str, str | None]
         return CONSUMED, "silent"
     if session.task:
         return PENDING, None
-    if task.stopped or inbox.is_stopped(session):
+    named = any(waiting.task_id == task.id for waiting in session.owner.yields)  # by a turn after the stop
+    if (task.stopped and not named) or inbox.is_stopped(session):
         return HELD, "stopped"
     if asked_for or world.config.on_completion == "continue":
         return PENDING, None

@@ -9,7 +9,7 @@ from errandry.core.records import Call, Run, Task, Wait
 from errandry.core.world import World
 from errandry.errors import NotFound, ToolError
 from errandry_spec.runs import Ask
-from errandry_statemachines.states import ACTIVE, CANCELLED, DEAD_LETTER, HELD, PENDING, WAITING
+from errandry_statemachines.states import ACTIVE, CANCELLED, HELD, PENDING, WAITING
 
 
 def own_task(world: World, run: Run, task_id: str) -> Task:
@@ -104,8 +104,6 @@ def abandon(world: World, call: Call) -> None:
 def _result(world: World, run: Run, wait: Wait) -> str | None:
     if wait.tasks and all(task.ended_at is not None for task in wait.tasks):
         return "ended"
-    if wait.question and wait.question.state == DEAD_LETTER:
-        return "undeliverable"
     if wait.steering and steering.is_available(world, run):
         return "input"
     return "timeout" if world.has_come(run.session, wait.deadline) else None
