@@ -6,7 +6,7 @@ from errandry.core import outbox
 from errandry.core.effects import CancelRun, Settled
 from errandry.core.records import Call, Run, Session, Task
 from errandry.core.world import World
-from errandry_statemachines.states import CANCELLED, CANCELLING, QUEUED
+from errandry_statemachines.states import CANCELLED, CANCELLING, QUEUED, SUCCEEDED
 
 
 def descendants(session: Session) -> Iterator[Task]:
@@ -35,7 +35,11 @@ def cancel_run(world: World, run: Run, reason: str, outcome: str = CANCELLED) ->
 
 
 def let_go(world: World, run: Run) -> None:
-    """End what can't outlive the run: its waits and its foreground children."""
+    """End what can't outlive the run: its waits, its foreground children, and its yield unless it succeeded."""
+    if run.yielded and run.state != SUCCEEDED:
+        owner = run.session.owner
+        owner.yields = tuple(y for y in owner.yields if y.run_id != run.id)
+        world.save(owner)
     for call in list(run.waits):
         close_wait(world, run, call, None)
     for task in foreground_children(run):

@@ -87,8 +87,6 @@ def _wind_up(world: World, run: Run, result: RunResult, cause: str | None = None
         inbox.release(world, run, run.leases.values(), run.reason or "")
     else:
         dead_letter = inbox.fail(world, run)
-    if run.state != SUCCEEDED and run.yielded:
-        session.owner.yields = tuple(y for y in session.owner.yields if y.run_id != run.id)
     for follower in run.followers:
         follower.outcome = run.state
         world.fire(follower, "follow", run.reason)
