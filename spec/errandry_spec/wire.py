@@ -30,6 +30,7 @@ class ErrorCode(IntEnum):
     TOO_LARGE = 3
     RUN_ENDED = 4
     ABANDONED = 5
+    UNDELIVERABLE = 6
 
 
 class HelloParams(Model):
@@ -38,11 +39,13 @@ class HelloParams(Model):
     version: int = Field(strict=True, description="The version of this protocol.")
     capacity: int = Field(strict=True, ge=0, description="How many runs it works on at once, waiting ones aside.")
     name: Name = Field(default="node", description="For logs.")
-    capabilities: tuple[Name, ...] = Field(default=(), description="What it offers to runs, such as `gpu`.")
+    capabilities: tuple[Name, ...] = Field(
+        default=(), fail_fast=True, description="What it offers to runs, such as `gpu`."
+    )
     link_id: str | None = Field(
         default=None, min_length=16, max_length=128, description="Random and secret. Saying it again resumes the link."
     )
-    runs: tuple[Name, ...] = Field(default=(), description="The runs that it holds, when it resumes.")
+    runs: tuple[Name, ...] = Field(default=(), fail_fast=True, description="The runs that it holds, when it resumes.")
 
 
 class Welcome(Model):
@@ -57,7 +60,9 @@ class Welcome(Model):
 class HeartbeatParams(Model):
     """Which answers the engine should still keep."""
 
-    unanswered: tuple[RequestId, ...] = Field(default=(), description="The requests that the node might resend.")
+    unanswered: tuple[RequestId, ...] = Field(
+        default=(), fail_fast=True, description="The requests that the node might resend."
+    )
 
 
 class NoParams(Model):

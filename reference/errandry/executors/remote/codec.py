@@ -7,15 +7,22 @@ from typing import Annotated, Any, NoReturn, get_args
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from errandry.errors import ErrandryError, InvalidArgument, RunEnded, TooLarge
+from errandry.errors import ErrandryError, InvalidArgument, RunEnded, TooLarge, Undeliverable
 from errandry_spec import wire
+from errandry_spec.models import Item
 from errandry_spec.values import explain, mend
 from errandry_spec.wire import ErrorCode
 
+Item.model_rebuild()  # a model's schema is built when first used, but `to_json` doesn't count as a use
+
+_CHUNK_BYTES = 2**16
+_MOST_FIELDS = 32
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[{,'))
 _REQUESTS: dict[str, type[wire.NodeMessage]] = {model.__name__.lower(): model for model in get_args(wire.NodeMessage)}
-_CODES: dict[type[ErrandryError], ErrorCode] = {
+_CODES: dict[type[BaseException], ErrorCode] = {
     RunEnded: ErrorCode.RUN_ENDED,
     TooLarge: ErrorCode.TOO_LARGE,
+    Undeliverable: ErrorCode.UNDELIVERABLE,
     InvalidArgument: ErrorCode.INVALID_PARAMS,
 }
 
@@ -46,12 +53,12 @@ def success(id: int, result: object = None) -> bytes:
 
 
 def failure(id: int | None, error: BaseException) -> bytes:
-    code = error.code if isinstance(error, WireError) else _CODES.get(type(error), ErrorCode.INTERNAL_ERROR)  # type: ignore[arg-type]
+    code = error.code if isinstance(error, WireError) else _CODES.get(type(error), ErrorCode.INTERNAL_ERROR)
     message = mend(str(error)) if isinstance(error, ErrandryError) else "the engine failed"
     return to_json({"jsonrpc": "2.0", "id": id, "error": wire.Error(code=code, message=message)})
 
 
-def as_exception(error: wire.Error) -> ErrandryError:
+def as_exception(error: wire.Error) -> BaseException:
     """What a local run would have been given in place of this error."""
     kind = next((kind for kind, code in _CODES.items() if code == error.code), None)
     return kind(error.message) if kind else WireError(error.code, error.message)
@@ -78,6 +85,8 @@ def from_node(frame: bytes, max_bytes: int) -> wire.NodeMessage:
     # Before the other fields, which another version may spell differently.
     if method == "hello" and isinstance(params, dict) and params.get("version", wire.VERSION) != wire.VERSION:
         raise WireError(ErrorCode.UNSUPPORTED_VERSION, f"this engine speaks version {wire.VERSION} only", id)
+    if _has_too_many_fields(fields):
+        raise WireError(ErrorCode.INVALID_PARAMS, "the message has many fields that no message has", id)
     try:
         return _REQUESTS[method].model_validate(fields)
     except ValidationError as error:
@@ -103,10 +112,24 @@ def require_fit(frame: bytes, max_bytes: int) -> None:
 def _has_too_many_values(frame: bytes) -> bool:
     """Found out before parsing, since `{},` takes over twenty times its size in memory."""
     unescaped = frame.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if unescaped.count(b'"') > 4 * wire.MAX_STRUCTURE:  # at most a key and a value follow each mark
-        return True
-    marks = unescaped.translate(None, bytes(set(range(256)) - set(b'"[{,'))).replace(b'""', b"")
-    return sum(map(len, marks.split(b'"')[::2])) > wire.MAX_STRUCTURE
+    marks = quotes = 0
+    for start in range(0, len(unescaped), _CHUNK_BYTES):
+        pieces = unescaped[start : start + _CHUNK_BYTES].translate(None, _NOT_STRUCTURE).split(b'"')
+        marks += sum(map(len, pieces[quotes % 2 :: 2]))
+        quotes += len(pieces) - 1
+        if marks > wire.MAX_STRUCTURE:
+            return True
+    return False
+
+
+def _has_too_many_fields(fields: dict[str, Any]) -> bool:
+    """Found out before validation, which would make an error of each unknown one."""
+    objects = [fields]
+    for found in objects:
+        objects += [found[key] for key in ("params", "request", "result", "usage") if isinstance(found.get(key), dict)]
+        if len(found) > _MOST_FIELDS or len(objects) > _MOST_FIELDS:
+            return True
+    return False
 
 
 def _refuse_constant(name: str) -> NoReturn:

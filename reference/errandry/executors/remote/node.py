@@ -14,7 +14,7 @@ from errandry.executors.cancellation import CancellationToken
 from errandry.executors.context import RunContext, checked, tool_error
 from errandry.executors.protocol import Agent, as_failure, as_result
 from errandry.executors.remote.uplink import Uplink
-from errandry.runtime.background import log
+from errandry.runtime.background import log, must_pass
 from errandry_spec import wire
 from errandry_spec.models import Item, RunResult
 from errandry_spec.runs import CallTool, Progress, ReadHistory, RunBrief, RunRequest, TakeSteering
@@ -103,8 +103,11 @@ class Node:
 
     async def _run(self, context: RunContext) -> RunResult:
         try:
-            return as_result(await self._agent(context))
-        except (Exception, SystemExit) as error:
+            with context.traced():
+                return as_result(await self._agent(context))
+        except BaseException as error:
+            if must_pass(error):
+                raise
             if not context.cancellation.cancelled:
                 log.warning("%s failed", context.run_id, exc_info=True)
             return as_failure(error, "too_large" if isinstance(error, TooLarge) else "error")

@@ -80,7 +80,7 @@ async def _run_once(
         await stdin.drain()
 
     connection = accept(over_pipes(stdout, write, max_bytes))
-    connection.on_hello = lambda: ready.done() or ready.set_result(None)
+    connection.on_hello = lambda: None if ready.done() else ready.set_result(None)
     try:
         await connection.serve()
     finally:

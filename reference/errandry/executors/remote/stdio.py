@@ -6,7 +6,6 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 from errandry.executors.remote.channel import over_pipes
@@ -48,7 +47,7 @@ async def serve_stdio(node: Node, pipes: Pipes) -> None:
     threading.Thread(target=read, daemon=True).start()
     writer = ThreadPoolExecutor(1)
     try:
-        channel = over_pipes(reader, partial(loop.run_in_executor, writer, write), float("inf"))
+        channel = over_pipes(reader, lambda data: loop.run_in_executor(writer, write, data), float("inf"))
         await node.uplink.serve(channel, redials=False)
     finally:
         writer.shutdown(wait=False)

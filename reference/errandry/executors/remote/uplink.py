@@ -148,7 +148,7 @@ class Uplink:
 def _settle(answer: asyncio.Future[Any], value: object) -> None:
     if answer.done():
         return
-    if isinstance(value, Exception):
+    if isinstance(value, BaseException):
         answer.set_exception(value)
         answer.exception()  # not every answer is awaited
     else:

@@ -1,0 +1,8 @@
+import pytest
+from remote.harness import open_site
+
+
+@pytest.fixture
+async def site(tmp_path):
+    async with open_site(tmp_path) as site:
+        yield site

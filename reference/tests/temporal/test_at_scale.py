@@ -1,0 +1,56 @@
+import os
+from collections import Counter
+
+import pytest
+from remote.harness import until
+
+from errandry_statemachines.trace import check_trace
+
+CHILDREN = int(os.environ.get("ERRANDRY_FLEET_CHILDREN", "60"))
+
+
+@pytest.mark.timeout(120 + CHILDREN)
+async def test_children_end_once_although_a_worker_is_killed_and_the_server_restarted(fleet, site):
+    presented = []
+
+    async def parent(ctx):
+        if ctx.trigger == "user":
+            for _ in range(5):
+                await ctx.call("agent_spawn", {"task": "work 0.3"})
+        presented.extend(item.task_id for item in ctx.inputs if item.type == "subagent_completed")
+
+    bot = await fleet.open(parent, clock=None, window_seconds=5, engine={"lanes": {"subagent": CHILDREN}})
+    workers = [await fleet.process("--capacity", "4", "--name", str(number)) for number in range(3)]
+    await site.executor.wait_for_nodes(3)
+    sessions = [f"chat {number}" for number in range(CHILDREN // 5)]
+    for session in sessions:
+        await site.submit(session=session)
+
+    def is_at_work(worker):
+        notes = site.notes("started")
+        return len(notes) > CHILDREN // 5 and notes[-1]["pid"] == worker.pid and len({n["pid"] for n in notes}) == 3
+
+    await until(lambda: is_at_work(workers[0]), 60)
+    workers[0].kill()
+    await until(lambda: len(site.notes("started")) > CHILDREN // 2, 120)
+    fleet.server.kill()
+    assert len(site.notes("started")) < CHILDREN
+    await fleet.server.start()
+    await bot.idle()
+
+    tasks = [task for session in sessions for task in await bot.tasks(session)]
+    outcomes = Counter(task.status for task in tasks)
+    print(dict(outcomes))
+    assert len(tasks) == CHILDREN and set(outcomes) == {"succeeded", "lost"} and outcomes["lost"] <= 4
+    starts = Counter(note["run_id"] for note in site.notes("started"))
+    assert set(starts.values()) == {1} and {task.run_id for task in tasks if task.status == "succeeded"} <= set(starts)
+    assert sorted(presented) == sorted(task.task_id for task in tasks)
+    journal = [entry async for entry in bot.journal()]
+    assert not check_trace(journal).unfinished
+    consumed = [entry.id for entry in journal if entry.target == "consumed"]
+    assert len(consumed) == len(set(consumed)) == CHILDREN
+
+    async def none_is_running():
+        return not await fleet.search("ExecutionStatus = 'Running'")
+
+    await until(none_is_running, 60)
