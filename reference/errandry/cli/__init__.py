@@ -2,6 +2,8 @@
 
 import argparse
 import asyncio
+import io
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -22,10 +24,17 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         return asyncio.run(arguments.run(arguments)) or 0
     except ErrandryError as error:
-        print(f"errandry: {error}", file=sys.stderr)
+        from errandry.cli.render import clean
+
+        print(f"errandry: {clean(str(error))}", file=sys.stderr)
         return 1
+    except BrokenPipeError:  # as after `| head`; Python's last flush would complain again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         return 130

@@ -107,6 +107,7 @@ def test_a_description_is_read_as_meant(load, written, meant):
         ("disallowed-tools: task", {"disallowed_tools": DELEGATION}),
         ("disallowedTools: mcp__git", {"disallowed_tools": ("mcp__git", "mcp__git__*")}),
         ("maxDepth: 2\nresource_scope: web", {"max_depth": 2, "resource_scope": "web"}),
+        ("taskQueue: gpu", {"task_queue": "gpu"}),
         ("skills: a, b\nmemory: user", {"skills": ("a", "b"), "memory": "user"}),
     ],
 )

@@ -13,6 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from support import ALL_FEATURES, Rig
 
 from errandry import Config, Orchestrator, RunResult, Undeliverable
+from errandry.executors.remote.executor import RemoteNodeRunExecutor
 from errandry.integrations.telemetry import observed
 
 SECRET = "SECRET"
@@ -197,3 +198,27 @@ async def test_logging_needs_no_extra_and_an_id_forges_no_line(rig, caplog, monk
         await turn.end()
     assert "agent_run_completed" in caplog.text
     assert "\nERROR forged" not in caplog.text
+
+
+NODE = """
+from opentelemetry.sdk.trace import TracerProvider
+
+async def agent(ctx):
+    with TracerProvider().get_tracer("node").start_as_current_span("model") as span:
+        return f"{span.context.trace_id} {span.parent and span.parent.span_id}"
+"""
+
+
+async def test_spans_on_a_node_nest_under_the_runs_span(tmp_path, backend, monkeypatch):
+    (tmp_path / "on_node.py").write_text(NODE)
+    monkeypatch.chdir(tmp_path)
+    command = [sys.executable, "-c", "from errandry.cli import main; main()", "node", "--stdio", "on_node:agent"]
+    executor = RemoteNodeRunExecutor(delegating(backend.tracing.get_tracer("host")), command=command)
+    async with executor, observed(Orchestrator("bot.db", executor=executor), **backend.providers) as bot:
+        await bot.submit("chat", "go")
+        await bot.idle()
+        [task] = await bot.tasks("chat")
+    spans = backend.spans.get_finished_spans()
+    [child] = [span.context for span in spans if span.name == "run subagent"]
+    assert (task.runtime, task.summary) == ("remote_node", f"{child.trace_id} {child.span_id}")
+    assert list(lineage(spans, "run subagent")) == [["run subagent", "run main"]]

@@ -133,4 +133,6 @@ def _instrument(meter: metrics.Meter, metric: Metric) -> Callable[[float, dict[s
     name, kind, unit, description = metric
     if kind == "histogram":
         return meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=_SECONDS).record
-    return (meter.create_counter if kind == "counter" else meter.create_up_down_counter)(name, unit, description).add
+    if kind == "counter":
+        return meter.create_counter(name, unit, description).add
+    return meter.create_up_down_counter(name, unit, description).add
