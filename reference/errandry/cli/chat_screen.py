@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from prompt_toolkit import ANSI, PromptSession
+from prompt_toolkit.application import get_app
 from prompt_toolkit.patch_stdout import patch_stdout
 
 from errandry.cli import render
@@ -136,7 +137,8 @@ class Screen:
 
     def _live_area(self) -> ANSI:
         """The draft and the task tree, each kept to a third of the window."""
-        console = self._console
+        console, window = self._console, get_app().output.get_size()
+        console.size = window.columns, window.rows  # rich would believe a stale COLUMNS
         room, tasks = max(console.height // 3, 1), list(self._live.values())
         with console.capture() as area:
             if self._draft is not None:

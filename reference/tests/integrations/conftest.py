@@ -10,6 +10,10 @@ from aiohttp.test_utils import TestServer
 from pydantic_core import to_json
 
 
+def as_text(arguments):
+    return arguments if isinstance(arguments, str) else to_json(arguments).decode()
+
+
 class ModelRequest:
     call_ids = itertools.count()
 
@@ -32,7 +36,7 @@ class ModelRequest:
         for index, (name, arguments) in enumerate(calls.items()):
             function = {
                 "name": name,
-                "arguments": arguments if isinstance(arguments, str) else to_json(arguments).decode(),
+                "arguments": as_text(arguments),
             }
             call = {"index": index, "id": f"call_{next(self.call_ids)}", "type": "function", "function": function}
             self._send({"tool_calls": [call]})
@@ -53,6 +57,51 @@ class ModelRequest:
         self.chunks.put_nowait({"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]})
 
 
+class ResponsesRequest(ModelRequest):
+    """The same through the Responses API, whose items are read as chat messages."""
+
+    def __init__(self, body):
+        messages = [{"role": "system", "content": body.get("instructions") or ""}]
+        for item in body["input"]:
+            if item.get("type") == "function_call_output":
+                messages.append({"role": "tool", "content": item["output"]})
+            elif item.get("type") != "function_call":
+                messages.append(item | {"role": item["role"].replace("developer", "system")})
+            elif messages[-1]["role"] != "assistant":
+                messages.append({"role": "assistant", "content": None})
+        tools = [{"function": tool} for tool in body.get("tools", ())]
+        effort = (body.get("reasoning") or {}).get("effort")
+        super().__init__(body | {"messages": messages, "tools": tools, "reasoning_effort": effort})
+        self.id = f"msg_{next(self.call_ids)}"
+
+    def stream(self, text):
+        self._status("created", status="in_progress", output=[])
+        self._event("output_text.delta", item_id=self.id, output_index=0, content_index=0, delta=text, logprobs=[])
+
+    def answer(self, text="", /, **calls):
+        self.stream(text)
+        content = [{"type": "output_text", "text": text, "annotations": []}]
+        output = [{"type": "message", "id": self.id, "role": "assistant", "status": "completed", "content": content}]
+        for name, arguments in calls.items():
+            ids = {"id": f"fc_{next(self.call_ids)}", "call_id": f"call_{next(self.call_ids)}"}
+            output.append({"type": "function_call", "name": name, "arguments": as_text(arguments), **ids})
+            for stage in ("added", "done"):
+                self._event(f"output_item.{stage}", output_index=len(output) - 1, item=output[-1])
+        self._status(
+            "completed",
+            status="completed",
+            output=output,
+            usage={"input_tokens": 10, "output_tokens": 3, "total_tokens": 13},
+        )
+        self.chunks.put_nowait(None)
+
+    def _status(self, type, **fields):
+        self._event(type, response={"id": f"resp_{self.id}", "created_at": 1, "model": self.body["model"], **fields})
+
+    def _event(self, type, **fields):
+        self.chunks.put_nowait({"type": f"response.{type}", "sequence_number": next(self.call_ids), **fields})
+
+
 class ModelServer:
     def __init__(self):
         self.url = None
@@ -69,7 +118,7 @@ class ModelServer:
         return request
 
     async def complete(self, http):
-        request = ModelRequest(await http.json())
+        request = (ResponsesRequest if http.path == "/v1/responses" else ModelRequest)(await http.json())
         async with self._changed:
             self.waiting.append(request)
             self._changed.notify_all()
@@ -92,6 +141,7 @@ class ModelServer:
 async def model(monkeypatch):
     puppet, app = ModelServer(), web.Application(client_max_size=2**25)
     app.router.add_post("/v1/chat/completions", puppet.complete)
+    app.router.add_post("/v1/responses", puppet.complete)
     async with TestServer(app) as server:
         puppet.url = str(server.make_url("/v1"))
         monkeypatch.setenv("OPENAI_BASE_URL", puppet.url)

@@ -19,15 +19,18 @@ from errandry.integrations import openai_agents, pydantic_ai  # noqa: E402
 
 
 class PydanticAi:
+    model = "openai-chat:usual"
     adapt = staticmethod(pydantic_ai.adapt)
     image = staticmethod(pai.ImageUrl)
 
     def agent(self, *functions, approve=(), **fields):
         tools = [pai.Tool(function, requires_approval=function in approve) for function in functions]
-        return pai.Agent("openai-chat:usual", system_prompt="Be brief.", tools=tools, **fields)
+        return pai.Agent(self.model, system_prompt="Be brief.", tools=tools, **fields)
 
 
 class OpenAiAgents:
+    model = sdk.OpenAIChatCompletionsModel
+
     def adapt(self, agent, **options):
         return openai_agents.adapt(agent, run_config=sdk.RunConfig(tracing_disabled=True), **options)
 
@@ -36,8 +39,16 @@ class OpenAiAgents:
 
     def agent(self, *functions, approve=(), name="bot", **fields):
         tools = [sdk.function_tool(function, needs_approval=function in approve) for function in functions]
-        model = sdk.OpenAIChatCompletionsModel("usual", AsyncOpenAI())
+        model = self.model("usual", AsyncOpenAI())
         return sdk.Agent(name, instructions="Be brief.", model=model, tools=tools, **fields)
+
+
+class PydanticAiResponses(PydanticAi):
+    model = "openai:usual"
+
+
+class OpenAiAgentsResponses(OpenAiAgents):
+    model = sdk.OpenAIResponsesModel
 
 
 class Host:
@@ -86,7 +97,7 @@ class Host:
         return await model.next(child=True)
 
 
-@pytest.fixture(params=[PydanticAi, OpenAiAgents])
+@pytest.fixture(params=[PydanticAi, OpenAiAgents, PydanticAiResponses, OpenAiAgentsResponses])
 def framework(request, model):
     return request.param()
 
@@ -317,7 +328,7 @@ async def test_attachments(framework, host, model):
     adapted = framework.adapt(framework.agent(), attachments=lambda row: [framework.image(row.data)])
     await host.open(adapted, data=url)
     text, image = (await model.next()).last
-    assert (text["text"], image["image_url"]["url"]) == ("hello", url)
+    assert text["text"] == "hello" and image["image_url"] in (url, {"url": url}, {"url": url, "detail": "auto"})
 
 
 @pytest.mark.parametrize(
