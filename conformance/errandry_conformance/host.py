@@ -1,0 +1,83 @@
+"""The host that a case plays: its chat service, its tools and its disk."""
+
+import asyncio
+import sqlite3
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from errandry import Outbound, RunContext, Tool
+from errandry.store.driver import InlineDriver, Statement
+from errandry_conformance.expectations import shown
+from errandry_conformance.model import Json
+from errandry_conformance.timeline import Timeline
+
+_TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
+
+
+class Host:
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self.offered: list[Outbound] = []
+        self.sent: list[Outbound] = []
+        self.outage: Exception | None = None
+        """What the chat service raises while it is down."""
+        self.echoed: list[Json] = []
+        self.work_may_end = asyncio.Event()
+        self.works_cancelled = 0
+        self.tools = [
+            Tool("echo", "Returns the text reversed, and who asked.", _TEXT, self._echo),
+            Tool("work", "Takes a long time.", _TEXT, self._work),
+            Tool("deploy", "Does something risky.", _TEXT, self._echo, risky=True),
+        ]
+
+    @property
+    def replies(self) -> list[str]:
+        return [message.text for message in self.sent if message.kind == "reply"]
+
+    @property
+    def notices(self) -> list[str | None]:
+        return [message.code for message in self.sent if message.kind == "notice"]
+
+    async def deliver(self, message: Outbound) -> None:
+        self.offered.append(message)
+        verb = "can't send" if self.outage else "sends"
+        self._timeline.note("host", f"{verb} the {message.kind} {shown(message.text)} to {message.route}")
+        if self.outage:
+            raise self.outage.with_traceback(None)
+        self.sent.append(message)
+
+    async def _echo(self, ctx: RunContext, arguments: Json) -> Json:
+        self.echoed.append(arguments)
+        return {"reversed": arguments.get("text", "")[::-1], "principal": ctx.principal}
+
+    async def _work(self, ctx: RunContext, arguments: Json) -> Json:
+        try:
+            await self.work_may_end.wait()
+        except asyncio.CancelledError:
+            self.works_cancelled += 1
+            raise
+        return {"done": True}
+
+
+class Disk(InlineDriver):
+    """With no thread, the orchestrator is at rest as soon as its event loop is."""
+
+    uses = 0
+    commits = 0
+
+    async def fetch(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        self.uses += 1
+        # A case's crash is a copy of what was committed, so nothing needs flushing.
+        return await super().fetch(sql.replace("synchronous = FULL", "synchronous = OFF"), parameters)
+
+    async def transact(self, statements: Iterable[Statement]) -> None:
+        self.uses += 1
+        await super().transact(statements)
+        self.commits += 1
+
+    def copy_to(self, path: Path) -> None:
+        with closing(sqlite3.connect(path)) as copy:
+            copy.execute("PRAGMA synchronous = OFF")
+            self._db.backup(copy)
