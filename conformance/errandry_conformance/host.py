@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from errandry import Outbound, RunContext, Tool
+from errandry import OrchestrationPolicy, Outbound, RunContext, Tool
 from errandry.store.driver import InlineDriver, Statement
 from errandry_conformance.expectations import shown
 from errandry_conformance.model import Json
@@ -23,6 +23,7 @@ class Host:
         self.sent: list[Outbound] = []
         self.outage: Exception | None = None
         """What the chat service raises while it is down."""
+        self.sends_hang = False
         self.echoed: list[Json] = []
         self.work_may_end = asyncio.Event()
         self.works_cancelled = 0
@@ -46,6 +47,8 @@ class Host:
         self._timeline.note("host", f"{verb} the {message.kind} {shown(message.text)} to {message.route}")
         if self.outage:
             raise self.outage.with_traceback(None)
+        if self.sends_hang:
+            await asyncio.Event().wait()
         self.sent.append(message)
 
     async def _echo(self, ctx: RunContext, arguments: Json) -> Json:
@@ -59,6 +62,11 @@ class Host:
             self.works_cancelled += 1
             raise
         return {"done": True}
+
+
+class OpenPolicy(OrchestrationPolicy):
+    async def can_send_session(self, requester_session_id: str, target_session_id: str) -> None:
+        """Any chat may send to any other."""
 
 
 class Disk(InlineDriver):

@@ -80,6 +80,19 @@ class Kit:
         await (await self.running_child()).answers(result)
         return await self.next_turn()
 
+    async def completions(self, *results: str) -> None:
+        """A turn's children end with these results, and then the turn does."""
+        parent = await self.user_turn()
+        for result in results:
+            await (await parent.spawns(f"find {result}")).answers(result)
+        await parent.ends_as()
+
+    async def stop_unnoticed_by(self, turn: Turn) -> asyncio.Task[StopReport]:
+        """Begin a stop that this run's executor seems to ignore."""
+        turn.on_cancel = "does nothing"
+        self.timeline.note("case", "stop all")
+        return await self.begin(self.bot.stop(self.chat))
+
     async def stop(self, scope: Literal["all", "turn"] = "all") -> StopReport:
         self.timeline.note("case", f"stop {scope}")
         return await self.completes(self.bot.stop(self.chat, scope), "the stop")

@@ -86,6 +86,12 @@ class Turn(Handover):
         """The model spawns a sub-agent. Gives its first run."""
         return await self._kit.next_turn((await self.queues(task, **arguments))["child_session_id"])
 
+    async def spawns_in_foreground(self, **arguments: Any) -> tuple[asyncio.Task[Any], "Turn"]:
+        """Gives the call, which waits, and the child."""
+        call = await self.opens("agent_spawn", task="an errand to wait for", mode="foreground", **arguments)
+        expect("the foreground spawn's early result", call.done() and call.result(), False)
+        return call, await self._kit.next_turn((await self._kit.bot.tasks(self.session))[-1].child_session_id)
+
     async def yields(self, **arguments: Any) -> None:
         """The model yields, and the turn ends in silence."""
         self.substitute = RunResult()
