@@ -62,7 +62,7 @@ def _look(world: World, session: Session) -> None:
         lane.leave(session)
     world.alarms.update(session)
     world.changes.used[chat] = None
-    if task is None and chat.at_rest:
+    if chat.at_rest:
         world.at_work.discard(chat.id)
     else:
         world.at_work.add(chat.id)

@@ -193,6 +193,19 @@ async def test_stopping_a_turn_waits_for_a_foreground_childs_question_in_flight(
     assert isinstance(asking.exception(), RunEnded)
 
 
+async def test_a_chat_comes_to_rest_when_a_childs_run_is_the_last_to_end(rig):
+    class Deaf(LocalExecutor):
+        async def cancel(self, run_id, reason):
+            pass
+
+    bot = await rig.open(executor=Deaf(rig.agent), features={"foreground"})
+    await (await rig.user()).begin("agent_spawn", task="work", mode="foreground")
+    stopping = asyncio.create_task(bot.stop("chat", scope="turn"))
+    await rig.settle()
+    await rig.advance(5)
+    assert (len((await stopping).unconfirmed), bot._engine.world.records) == (2, {})
+
+
 async def test_a_question_that_cannot_be_delivered_frees_its_asker(rig):
     async def blocked(message):
         raise Undeliverable
