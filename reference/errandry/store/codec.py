@@ -83,6 +83,7 @@ def _upsert(table: str, width: int, count: int) -> str:
     insert = f"INSERT INTO {table} VALUES " + ", ".join([f"({', '.join('?' * width)})"] * count)
     if table == "journal":
         return insert
-    changing = [column for column in _COLUMNS.get(table, ()) if not column.endswith("id")]
-    key = "seq" if table == "history" else "id"
-    return f"{insert} ON CONFLICT ({key}) DO UPDATE SET " + ", ".join(f"{c} = excluded.{c}" for c in (*changing, "doc"))
+    if table == "history":  # the number of a row that was pruned may since have gone to another session's
+        return f"{insert} ON CONFLICT (seq) DO UPDATE SET doc = excluded.doc WHERE session_id = excluded.session_id"
+    changing = [column for column in (*_COLUMNS[table], "doc") if not column.endswith("id")]
+    return f"{insert} ON CONFLICT (id) DO UPDATE SET " + ", ".join(f"{c} = excluded.{c}" for c in changing)
