@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from errandry import Config, ErrandryError, Orchestrator, Outbound, RunContext, RunResult, Tool
+from errandry import Config, ErrandryError, Orchestrator, Outbound, QueueFull, RunContext, RunResult, Tool
 from errandry.cli import render
 
 SESSION = "terminal"
@@ -102,7 +102,10 @@ class SearchBot:
                 elif text == "/tasks":
                     console.print(render.task_tree(await bot.tasks(SESSION, limit=20)))
                 elif text:
-                    await bot.submit(SESSION, text)
+                    try:
+                        await bot.submit(SESSION, text)
+                    except QueueFull:
+                        console.print("Too many searches are waiting. Try that one again later.")
             await bot.idle()  # the input has ended, as a pipe's does
 
 
