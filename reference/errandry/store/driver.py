@@ -49,7 +49,9 @@ class ThreadDriver:
     """The default: aiosqlite, so that the event loop never waits for the disk."""
 
     async def connect(self, uri: str) -> None:
-        self._db = await aiosqlite.connect(uri, **_OPTIONS)
+        connection = aiosqlite.connect(uri, **_OPTIONS)
+        connection._thread.daemon = True  # else a host that never closes could never exit; it has no public switch
+        self._db = await connection
 
     async def fetch(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         return list(await self._db.execute_fetchall(sql, parameters))

@@ -160,6 +160,11 @@ async def test_a_second_owner_is_refused_in_this_process_and_in_another(rig, tmp
     assert rig.said == ["still here"]
 
 
+def test_a_host_that_never_closes_still_exits(tmp_path):
+    program = "import asyncio, errandry; bot = errandry.Orchestrator('bot.db', print); asyncio.run(bot.__aenter__())"
+    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path, timeout=60).returncode == 0
+
+
 @pytest.mark.parametrize("content", ["x", "notes " * 500, "another program's database", "newer"])
 async def test_a_file_that_is_not_ours_or_is_newer_is_left_untouched(rig, content):
     if content == "newer":
