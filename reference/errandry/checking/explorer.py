@@ -133,7 +133,7 @@ class _Search:
             self.targets.append({})
             self.first_paths.append(path)
             self.fair.append([place for place, move in enumerate(moves) if KINDS[move[0]].fair])
-            if not self.fair[state] and (stuck := model.witness.unfinished() + ["a stop waits"] * len(model.stops)):
+            if not self.fair[state] and (stuck := model.unfinished()):
                 raise Broken(NO_DEADLOCK, f"nothing more is bound to happen, yet {', '.join(stuck)}")
         self.allowances[state].append(allowance)
         self.frontier.append((state, Snapshot(model), moves, allowance, path, depth))

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 
 from errandry.checking.model import Model
 from errandry.checking.moves import HORIZON, NEVER
-from errandry.core.records import Chat, Event, Message, Run, Session, Task, Work
+from errandry.core.records import Chat, Event, Message, Origin, Run, Session, Task, Work, Yield
 from errandry_statemachines.states import DEAD_LETTER, HELD, LEASED
 
 _IMPLIED_BY_THE_WALK = "id chat_id session_id task_id parent_task_id taken_by lease open_calls place"
@@ -59,7 +59,7 @@ class _Walk:
                 for lane in world.lanes.values()
             ]
         )
-        return chats, dead, lanes, world.admitting, model.interrupted
+        return chats, dead, lanes, sorted(world.at_work), world.admitting, model.interrupted
 
     def chat(self, chat: Chat) -> object:
         lines = [
@@ -78,29 +78,34 @@ class _Walk:
             tuple([self.event(event) for event in session.events.values()]),
             tuple([self.run(queued) for queued in session.queue.values()]),
             run and (self.run(run), self.started(run)),
-            tuple(
-                [
-                    (self.name(y.task_id), self.time(y.deadline), y.address, bool(run and y.run_id == run.id))
-                    for y in session.owner.yields
-                ]
-            ),
+            tuple([self.waiting(waiting, session) for waiting in session.owner.yields]),
             self.time(session.alarm),
         )
 
+    def waiting(self, waiting: Yield, session: Session) -> object:
+        origin = session.task.origin if session.task else session.chat.yield_origins[waiting.origin_id]
+        turn_goes_on = session.run is not None and waiting.run_id == session.run.id
+        deadline = self.time(waiting.deadline)
+        return self.name(waiting.task_id), deadline, waiting.address, turn_goes_on, self.origin(origin)
+
+    def origin(self, origin: Origin) -> object:
+        return (
+            self.name(origin.id),
+            origin.tasks if self.config.max_tasks_per_origin < _SMALL_LIMIT else 0,
+            origin.wakes if self.config.max_wakes_per_origin < _SMALL_LIMIT else 0,
+            origin.tokens,
+            origin.user_told,
+            origin.may_send,
+        )
+
     def work(self, work: Work) -> object:
-        config, origin = self.config, work.origin
         return (
             self.name(work.id),
             _PLAIN[type(work)](work),
             work.generation == work.session.chat.generation,
             work.id in self.witness.stopped,
             self.witness.overtaken.get(work.id),
-            self.name(origin.id),
-            origin.tasks if config.max_tasks_per_origin < _SMALL_LIMIT else 0,
-            origin.wakes if config.max_wakes_per_origin < _SMALL_LIMIT else 0,
-            origin.tokens,
-            origin.user_told,
-            origin.may_send,
+            self.origin(work.origin),
         )
 
     def task(self, task: Task) -> object:

@@ -9,7 +9,7 @@ from errandry.checking.witness import ENDED, Firing, Seen, Witness
 from errandry.config import Config
 from errandry.core import calls, lifecycle, memory, outbox, runs, step
 from errandry.core.effects import AbortSend, CancelRun, Effect, RunWaits, Send, Settled, StartRun
-from errandry.core.records import Call, Chat, Event, Origin, Record, Run, Stop, Task, Work
+from errandry.core.records import Call, Chat, Event, Origin, Record, Run, Stop, Task, Work, Yield
 from errandry.core.world import Need, NotLoaded, World
 from errandry.errors import ErrandryError
 from errandry.store.codec import KINDS, decode, encode
@@ -83,6 +83,11 @@ class Model:
     def chats(self) -> list[Chat]:
         return [chat for _, id in _CHATS if (chat := self.world.in_memory(Chat, id))]
 
+    def unfinished(self) -> list[str]:
+        """Work that hasn't ended, and calls of the host's that haven't returned."""
+        calls = ["`stop` hasn't returned"] * len(self.stops) + ["`idle` wouldn't return"] * bool(self.world.at_work)
+        return self.witness.unfinished() or calls
+
     def check_between_moves(self) -> None:
         working = [id for id, agent in self.agents.items() if agent.works]
         judge(self.witness, Seen(working=working))
@@ -96,11 +101,12 @@ class Model:
     def _load(self, needs: Iterable[Need]) -> list[Record]:
         """As the store does, it brings a chat with its unread events."""
         found = [self._read(need) for need in sorted(needs) if need in self.disk]
-        chat_ids = [record.id for record in found if isinstance(record, Chat)]
-        unread = [e for e in self.witness.each(Event) if e.chat_id in chat_ids and e.state != DEAD_LETTER]
-        return [*found, *(self._read(("events", event.id)) for event in unread), *self._origins(unread)]
+        chats = {record.id: record for record in found if isinstance(record, Chat)}
+        unread = [e for e in self.witness.each(Event) if e.chat_id in chats and e.state != DEAD_LETTER]
+        origins = self._origins([*unread, *(waiting for chat in chats.values() for waiting in chat.yields)])
+        return [*found, *(self._read(("events", event.id)) for event in unread), *origins]
 
-    def _origins(self, work: Iterable[Work]) -> list[Record]:
+    def _origins(self, work: Iterable[Work | Yield]) -> list[Record]:
         return [self._read(need) for need in {(Origin.table, member.origin_id) for member in work} if need in self.disk]
 
     def _commit(self, *, restarted: bool = False) -> None:

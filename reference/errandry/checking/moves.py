@@ -83,6 +83,11 @@ def _retry(model: Model, task_id: str) -> None:
     model.witness.asked.clear()
 
 
+def _shut_down(model: Model) -> None:
+    model.witness.closing = True
+    model.apply(lifecycle.stop_admitting)
+
+
 def _interrupt(model: Model) -> None:
     model.interrupted = True
     model.apply(lifecycle.interrupt_runs)
@@ -120,7 +125,7 @@ _kind("expire", "{0} outlives retention", lambda model, id: model.apply(lifecycl
 _kind("answer", "the host answers {0}", lambda model, id: model.apply(waits.answer, id, "yes", "yes"), fair=True)
 _kind("crash", "the process is killed, and restarts", Model.restart)
 _kind("long_outage", "the process is killed, and restarts when all is stale", _long_outage)
-_kind("shutdown", "a shutdown begins", lambda model: model.apply(lifecycle.stop_admitting))
+_kind("shutdown", "a shutdown begins", _shut_down)
 _kind("interrupt", "the shutdown's grace period ends", _interrupt, fair=True)
 _kind("reopen", "the engine closes, and opens again", _reopen, fair=True)
 _kind("tick", "a second passes", _tick, fair=True)

@@ -100,7 +100,7 @@ def _event_faults(w: Witness, seen: Seen, f: Firing) -> Iterator[str]:
         notices = (w.get(Message, other.id) for other in seen.firings if other.trigger == CREATE)
         if sum(bool(n and n.code == "dead_letter" and n.data["event_id"] == f.id) for n in notices) != 1:
             yield f"{f.id} is a dead letter, and there isn't exactly one notice of it"
-    if f.target == DISCARDED:
+    if f.target == DISCARDED and (f.kind, f.reason) != ("status", "origin_limit"):
         requester = next((t for t in w.each(Task) if t.child_session_id == f.session_id), None)
         if f.reason not in ("reset", "retention") and not (requester and requester.outcome):
             yield f"{f.id} was discarded as {f.reason}, though its session lives on"
@@ -128,7 +128,7 @@ def stop_means_stop(w: Witness, seen: Seen) -> Iterator[str]:
         if f.trigger == CREATE and (f.run_id in w.stopped or f.task_id in w.stopped):
             if f.kind == "completion":
                 w.stopped.add(f.id)
-            elif f.machine != "task" or not getattr(w.live[f.id], "retry_of", None):
+            elif f.kind != "status":  # which answers a later turn's yield
                 yield f"stopped work went on to create {f.id}"
         elif f.id in w.stopped:
             holder = w.get(Run, f.run_id)
@@ -156,6 +156,7 @@ def stop_means_stop(w: Witness, seen: Seen) -> Iterator[str]:
 def one_turn_and_fair_lanes(w: Witness, seen: Seen) -> Iterator[str]:
     """A session runs one turn at a time, a lane no more than its permits, and nothing is overtaken for ever."""
     if seen.restarted:
+        w.closing = False
         w.overtaken = {id: chats for id, chats in w.overtaken.items() if w.get(Event, id)}
     for f in seen.firings:
         if f.machine == "event":
@@ -181,9 +182,9 @@ def _admission_faults(w: Witness, seen: Seen, f: Firing) -> Iterator[str]:
             yield f"{f.id} and {run.id} run at once in one session"
         if run.task_id and run.lane == lane and w.states[run.id] == QUEUED:
             served = w.overtaken.pop(run.id, ())
-            if f.chat_id in served and w.states[run.chat_id] != STOPPING:
-                yield f"{f.chat_id} was served twice while {run.id} waited"
-            if run.chat_id != f.chat_id and w.states[run.chat_id] != STOPPING:
+            if run.chat_id != f.chat_id and w.states[run.chat_id] != STOPPING and not w.closing:
+                if f.chat_id in served:
+                    yield f"{f.chat_id} was served twice while {run.id} waited"
                 w.overtaken[run.id] = (*served, f.chat_id)
     for event in w.each(Event) if f.kind == "user" and f.trigger == "start" else ():
         if event.session_id == f.session_id and w.states[event.id] == PENDING and event.due_at <= f.at:
@@ -219,16 +220,15 @@ def authority_never_grows(w: Witness, seen: Seen) -> Iterator[str]:
         if f.machine == "session" or not (f.trigger in (CREATE, "take") or f.target == LEASED):
             continue
         work, run, task = w.live[f.id], w.get(Run, f.run_id), w.get(Task, f.task_id)
-        for source in (run, task):
+        if f.kind == "status":  # it tells whoever yielded about a task, which may be someone else's
+            task = None
+        kin = next((k for k in w.live.values() if k.origin_id == work.origin_id), None)
+        for source in (run, task, kin):
             if source and source.address.principal != work.address.principal:
-                yield f"{f.id} is for {work.address.principal}, but {source.id} is for {source.address.principal}"
+                yield f"{f.id} is for {work.address.principal}, but {source.id}, of its cause, is another's"
         # A result that a call returns goes wherever the caller answers.
-        source = run or (task if f.kind != "status" else None)
-        if (
-            source
-            and f.trigger != "claim"
-            and work.address.route not in (None, source.address.route or work.address.route)
-        ):
+        source = None if f.trigger == "claim" else run or task
+        if source and source.address.route and work.address.route not in (None, source.address.route):
             yield f"{f.id} belongs to route {work.address.route}, but {source.id} to {source.address.route}"
         if isinstance(work, Task):
             yield from _child_faults(w, work, run, task)

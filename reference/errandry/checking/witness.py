@@ -72,6 +72,7 @@ class Witness:
     permits: set[str] = field(default_factory=set)
     stopped: set[str] = field(default_factory=set)  # live work that a stop has hit, and the events that it left
     silenced: set[str] = field(default_factory=set)  # chats whose user hasn't written since a stop
+    closing: bool = False  # queued work stays queued
     overtaken: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the chats served while this waited
 
     def get(self, kind: type[W], id: str | None) -> W | None:

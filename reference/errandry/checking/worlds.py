@@ -82,6 +82,10 @@ QUICK = (
     ),
     Bounds("people", {"message": 1, "message_elsewhere message_from_bob": 1, "spawn": 2, "wait": 1, "stop": 1}),
     Bounds("two-chats", {"message": 1, "message_in_b": 1, "spawn spawn_group send": 2, "stop": 1}, {"max_depth": 1}),
+    Bounds(
+        "shared-chat", {"message": 1, "message_from_bob": 1, "spawn": 2, "yield_for": 1}, {"max_timeout_seconds": 1}
+    ),
+    Bounds("questions", {"message": 1, "spawn": 2, "ask": 1, "undeliverable": 1, "replay": 1}, {"max_depth": 1}, True),
     Bounds("lanes", {"message": 1, "message_in_b": 1, "spawn": 4}, {"max_depth": 1}),
     Bounds("stop-again", {"message": 2, "spawn": 1, "stop stop_turn reset shutdown": 2}),
     Bounds("busy-user", {"message": 1, "message_from_bob": 5, "spawn": 1}, {"max_queued_messages": 1}),
@@ -93,34 +97,47 @@ QUICK = (
 )
 
 _SHORT_WAITS = {"max_timeout_seconds": 1}
-LARGE = (
-    Bounds(
-        "two-trees",
-        {"message": 1, "message_in_b": 1, "spawn spawn_foreground": 3, "wait yield signal": 1, "stop crash fail": 1},
-    ),
-    Bounds("deep-tree", {"message": 1, "spawn spawn_foreground": 4, "stop stop_turn crash fail": 1}, {"max_depth": 3}),
-    Bounds(
-        "stops-and-crashes",
-        {"message": 2, "spawn spawn_foreground": 3, "signal yield": 1, "stop stop_turn reset": 1, "crash": 1},
-    ),
+LARGE = (  # the slowest first, so that all cores finish at about the same time
+    Bounds("mail", {"message": 1, "message_in_b": 1, "spawn": 5, "signal send": 2}, {"max_depth": 1}),
     Bounds(
         "many-people",
-        {"message": 1, "message_elsewhere": 1, "message_from_bob": 1, "spawn": 3, "wait yield": 1, "stop": 1},
+        {"message": 1, "message_elsewhere": 1, "message_from_bob": 1, "spawn": 4, "wait yield": 1, "stop": 1},
         {"max_depth": 1},
     ),
     Bounds(
-        "lost-leases",
-        {"message": 2, "spawn": 3, "signal wait": 1, "fail lose": 2, "crash replay shutdown": 1},
+        "threads",
+        {"message message_elsewhere message_from_bob": 3, "spawn spawn_silent": 3, "signal": 1},
+        {"max_depth": 1},
     ),
     Bounds(
-        "deadlines",
-        {"message job": 1, "spawn spawn_foreground": 3, "wait yield": 1, "stop crash": 1},
-        _SHORT_WAITS | {"subagent_timeout_seconds": 2},
+        "mixed-children",
+        {
+            "message": 1,
+            "message_from_bob": 1,
+            "spawn spawn_silent spawn_steering spawn_foreground": 3,
+            "signal yield": 1,
+        },
     ),
+    Bounds("lost-leases", {"message": 2, "spawn": 3, "signal wait": 1, "fail lose": 2, "crash replay shutdown": 1}),
     Bounds(
         "groups",
         {"message": 2, "spawn_group": 1, "spawn_silent": 1, "wait yield_for stop_task": 1, "fail stop_turn crash": 1},
         _SHORT_WAITS,
+    ),
+    Bounds("deep-tree", {"message": 1, "spawn spawn_foreground": 5, "stop stop_turn crash fail": 1}, {"max_depth": 3}),
+    Bounds(
+        "two-trees",
+        {"message": 1, "message_in_b": 1, "spawn spawn_foreground": 3, "wait yield signal": 1, "stop crash fail": 1},
+    ),
+    Bounds(
+        "stops-and-crashes",
+        {"message": 2, "spawn spawn_foreground": 3, "signal yield": 1, "stop stop_turn reset": 1, "crash": 1},
+    ),
+    Bounds("many-yields", {"message": 1, "message_from_bob": 1, "spawn": 3, "yield yield_for": 2}, _SHORT_WAITS),
+    Bounds(
+        "deadlines",
+        {"message job": 1, "spawn spawn_foreground": 3, "wait yield": 1, "stop crash": 1},
+        _SHORT_WAITS | {"subagent_timeout_seconds": 2},
     ),
     Bounds(
         "much-steering",
@@ -137,7 +154,7 @@ LARGE = (
         "slow-chat",
         {
             "message job": 2,
-            "spawn spawn_foreground": 2,
+            "spawn spawn_foreground": 1,
             "say ask": 1,
             "send_fails undeliverable": 1,
             "stop stop_turn reset shutdown crash": 1,
@@ -156,7 +173,7 @@ LARGE = (
     ),
     Bounds(
         "operator",
-        {"message": 1, "job": 1, "spawn": 2, "yield": 1, "cancel retry": 2, "stop reset long_outage": 1},
+        {"message": 1, "job": 1, "spawn": 2, "yield": 1, "cancel retry": 1, "stop reset long_outage": 1},
         {"on_completion": "record"},
     ),
 )

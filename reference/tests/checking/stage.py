@@ -94,6 +94,7 @@ class Stage:
 
     async def close(self):
         """With no real time to spare: whatever outlasts the grace period is cut off by the injected clock."""
+        self.witness.closing = True
         closing = asyncio.ensure_future(self.bot.close(grace_seconds=0))
         await self.settle()
         if not closing.done():
