@@ -14,6 +14,11 @@ from errandry_conformance.model import Json
 from errandry_conformance.timeline import Timeline
 
 _TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
+# A case's crash is a copy of what was committed, so nothing needs flushing.
+_UNFLUSHED = {
+    "PRAGMA journal_mode = WAL": "PRAGMA journal_mode = MEMORY",
+    "PRAGMA synchronous = FULL": "PRAGMA synchronous = OFF",
+}
 
 
 class Host:
@@ -77,8 +82,7 @@ class Disk(InlineDriver):
 
     async def fetch(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         self.uses += 1
-        # A case's crash is a copy of what was committed, so nothing needs flushing.
-        return await super().fetch(sql.replace("synchronous = FULL", "synchronous = OFF"), parameters)
+        return await super().fetch(_UNFLUSHED.get(sql, sql), parameters)
 
     async def transact(self, statements: Iterable[Statement]) -> None:
         self.uses += 1

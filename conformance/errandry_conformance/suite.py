@@ -29,7 +29,7 @@ async def run_cases(
 
     async def run(case: Case) -> None:
         async with slots:
-            results[case.id] = _unmet(case, unfit) if unfit else await run_case(stage, case)
+            results[case.id] = unmet_result(case, unfit) if unfit else await run_case(stage, case)
         on_result(results[case.id])
 
     for subject in ("executor", "orchestrator"):
@@ -90,10 +90,12 @@ async def run_case(stage: Stage, case: Case) -> Result:
         with suppress(Exception):
             await kit.read_journal()
         stage.broken |= {unmet.blame} if unmet.blame else set(case.requirements)
-        return _unmet(case, unmet, seconds=round(time.monotonic() - began, 3), timeline=list(kit.timeline.moments))
+        return unmet_result(
+            case, unmet, seconds=round(time.monotonic() - began, 3), timeline=list(kit.timeline.moments)
+        )
 
 
-def _unmet(case: Case, unmet: Unmet, **fields: object) -> Result:
+def unmet_result(case: Case, unmet: Unmet, **fields: object) -> Result:
     fields |= {"expected": unmet.expected, "happened": unmet.happened, "message": str(unmet)}
     if unmet.blame in (None, *case.requirements):
         return case.result(outcome="failed", **fields)

@@ -52,7 +52,7 @@ async def _work(settings: Settings, tell: Callable[..., None], stacks: IO[str]) 
 
 
 def main(settings: str, news_path: str) -> NoReturn:
-    logging.getLogger("errandry").setLevel(logging.ERROR)  # cases make runs and sends fail on purpose
+    logging.getLogger("errandry").setLevel(logging.CRITICAL)  # cases make runs, sends and cancels fail on purpose
     faulthandler.enable()
     with open(news_path, "a", buffering=1, encoding="utf-8") as news, open(f"{news_path}.stacks", "w") as stacks:
         work = _work(Settings(**json.loads(settings)), lambda **fields: print(json.dumps(fields), file=news), stacks)

@@ -51,3 +51,12 @@ async def task_is_warned_before_its_budget_ends_it(kit: Kit) -> None:
     await kit.expect_task(child.task_id, "cancelled", "budget_exceeded")
     event = (await kit.next_turn()).event
     expect("the event's text and mark", (event.text, event.partial), ("so far", True))
+
+
+@case("BUDGET-4", tags=["A1", "A5"], max_tasks_per_origin=1)
+async def yield_timeout_keeps_the_yielders_origin(kit: Kit) -> None:
+    """Bob yields for Ada's task, whose origin is used up. His continuation still has his own allowance."""
+    child = await kit.running_child(principal="ada")
+    await (await kit.user_turn(principal="bob")).yields(task_id=child.task_id, timeout_seconds=30)
+    await kit.advance(30)
+    expect("the new child's principal", (await (await kit.next_turn()).spawns()).ctx.principal, "bob")

@@ -1,6 +1,7 @@
 """Obeying a cancellation."""
 
 import asyncio
+from contextlib import suppress
 
 from errandry_conformance.case import case
 from errandry_conformance.expectations import Unmet, expect
@@ -98,8 +99,9 @@ async def needless_cancel_is_harmless(kit: Kit) -> None:
     await ended.answers()
     cancelled = await kit.user_turn()
     await kit.stop()
+    bystander = await kit.user_turn()
     for run_id in ("run_unknown", ended.alias, cancelled.alias):
-        try:
-            await asyncio.wait_for(kit.stage.executor.cancel(run_id, "stopped"), kit.stage.settings.timeout)
-        except Exception as error:
-            raise Unmet(f"the cancel of {run_id} to return", f"it raised {error!r}") from None
+        with suppress(Exception):  # an orchestrator has to bear a cancel that raises or hangs
+            await asyncio.wait_for(kit.stage.executor.cancel(run_id, "stopped"), kit.stage.settings.quiet_window)
+    await kit.quiet_window()
+    expect("the session's next run", bystander.standing, "its model call is still open")

@@ -83,6 +83,7 @@ async def _play(stage: Stage, scenario: Scenario) -> Failure | None:
             await kit.stop()
             await kit.check_journal()
             expect("the runs left after the last stop", await kit.bot.runs(), [])
+            await kit.completes(kit.bot.idle(), "idle")
         except Unmet as unmet:
             return Failure(unmet, story, list(kit.timeline.moments))
     return None

@@ -1,5 +1,6 @@
 """Signals, steering, sleep and questions."""
 
+from errandry import InvalidState, Undeliverable
 from errandry_conformance.case import case
 from errandry_conformance.expectations import expect, expect_error
 from errandry_conformance.kit import Kit
@@ -80,3 +81,15 @@ async def only_the_host_answers_a_question(kit: Kit) -> None:
     await kit.expect_run(child.run_id, "waiting")
     await kit.bot.answer(kit.host.sent[0].id, "no")
     expect("the answer", await kit.result(asking, "the question"), "no")
+
+
+@case("SIGNAL-6", tags=["B2", "A3"], lanes={"subagent": 1})
+async def undeliverable_question_cannot_be_replayed(kit: Kit) -> None:
+    """The question is refused while its run has no permit to go on with."""
+    parent, asker = await kit.parent_with_running_child()
+    queued = await parent.queues("another")
+    kit.host.outage = Undeliverable()
+    asking = await kit.begin(asker.ctx.ask("may I?"))
+    await kit.refuses(kit.bot.replay(kit.host.offered[0].id), InvalidState, "the replay")
+    await (await kit.next_turn(queued["child_session_id"])).answers()
+    expect("the question's error", asking.done() and type(asking.exception()), Undeliverable)

@@ -170,3 +170,16 @@ async def stopped_chat_wakes_only_for_its_user(kit: Kit) -> None:
     await kit.expect_inbox(("held", 0))
     await kit.nothing_starts()
     expect("the user's next inputs", (await kit.user_turn("back")).texts, ["wake up", "back"])
+
+
+@case("STATE-4", tags=["A2", "A4"], features={"foreground"})
+async def idle_after_an_unconfirmed_stop(kit: Kit) -> None:
+    """A turn and its foreground child both outlast the grace period, and end in one step."""
+    parent = await kit.user_turn()
+    _, child = await parent.spawns_in_foreground()
+    parent.on_cancel = child.on_cancel = "does nothing"
+    await kit.begin(kit.bot.stop(kit.chat, "turn"))
+    idle = await kit.begin(kit.bot.idle())
+    expect("whether it is idle within the grace period", idle.done(), False)
+    await kit.advance(5)
+    await kit.result(idle, "idle")
