@@ -37,6 +37,7 @@ async def obey(ctx, command, rest):
             child = await ctx.call("agent_spawn", {"task": rest})
             return (await ctx.call("agent_wait", {"task_id": child["task_id"], "timeout_seconds": 60}))["summary"]
         case "hang":
+            note(ctx, "hanging")
             await asyncio.Event().wait()
         case "ask":
             return await ctx.ask(rest)

@@ -41,12 +41,16 @@ async def test_connections_cut_at_random_lose_and_repeat_nothing(site, seed):
     assert network.connections > 5
 
 
-async def test_a_connection_that_dies_silently_is_replaced_within_the_window(site):
-    await site.listen(window_seconds=2)
+async def run_behind_a_network(site, **options):
+    await site.listen(**options)
     network = await site.network()
     node = await site.node(url=network.url)
     await site.submit()
-    ctx = await node.next()
+    return network, node, await node.next()
+
+
+async def test_a_connection_that_dies_silently_is_replaced_within_the_window(site):
+    network, node, ctx = await run_behind_a_network(site, window_seconds=2)
     network.silent = True
     saying = asyncio.create_task(ctx.say("through"))
     await until(lambda: not node.uplink.connected.is_set())
@@ -57,11 +61,7 @@ async def test_a_connection_that_dies_silently_is_replaced_within_the_window(sit
 
 
 async def test_a_node_that_is_cut_off_cancels_its_runs_and_never_repeats_them(site):
-    await site.listen(window_seconds=1)
-    network = await site.network()
-    node = await site.node(url=network.url)
-    await site.submit()
-    ctx = await node.next()
+    network, node, ctx = await run_behind_a_network(site, window_seconds=1)
     network.silent = True
     with pytest.raises(RunEnded, match="link to the engine was lost"):
         await ctx.say("never heard")
@@ -77,12 +77,8 @@ async def test_a_node_that_is_cut_off_cancels_its_runs_and_never_repeats_them(si
 
 
 async def test_a_restarted_engine_has_its_old_runs_cancelled(site):
-    await site.listen()
+    network, node, ctx = await run_behind_a_network(site)
     address = site.executor.url.removeprefix("ws://")
-    network = await site.network()
-    node = await site.node(url=network.url)
-    await site.submit()
-    ctx = await node.next()
     network.silent = True  # a killed engine has no last words
     await site.crash()
     await site.listen(listen=address)
@@ -91,6 +87,20 @@ async def test_a_restarted_engine_has_its_old_runs_cancelled(site):
     assert await ctx.cancellation.wait() == "run_ended"
     assert await site.ending(ctx.run_id) == ("lost", "restart")
     following = await site.submit()
+    assert (await node.next()).run_id == following
+
+
+async def test_a_message_that_can_never_get_through_is_not_resent_for_ever(site):
+    await site.listen(max_message_bytes=1024)
+    node = await site.node()
+    await site.submit()
+    ctx = await node.next()
+    # As behind a proxy whose limit is below the engine's.
+    node.uplink._welcome = node.uplink._welcome.model_copy(update={"max_message_bytes": 10_000})
+    with pytest.raises(RunEnded):
+        await ctx.say("x" * 5000)
+    await node.uplink.connected.wait()
+    following = await site.submit(session="other")
     assert (await node.next()).run_id == following
 
 

@@ -1,11 +1,10 @@
 """Messages to frames and back. A frame is the UTF-8 JSON of one message."""
 
 import json
-from functools import cache
-from typing import Annotated, Any, NoReturn, get_args
+from typing import Any, NoReturn, get_args
 
-from pydantic import Field, TypeAdapter, ValidationError
-from pydantic_core import to_json
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
 
 from errandry.errors import ErrandryError, InvalidArgument, RunEnded, TooLarge, Undeliverable
 from errandry_spec import wire
@@ -16,9 +15,15 @@ from errandry_spec.wire import ErrorCode
 Item.model_rebuild()  # a model's schema is built when first used, but `to_json` doesn't count as a use
 
 _CHUNK_BYTES = 2**16
+_SMALL_BYTES = 2**10
 _MOST_FIELDS = 32
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[{,'))
 _REQUESTS: dict[str, type[wire.NodeMessage]] = {model.__name__.lower(): model for model in get_args(wire.NodeMessage)}
+_NOTIFICATIONS: dict[str, type[wire.EngineMessage]] = {
+    "start": wire.Start,
+    "cancel": wire.Cancel,
+    "waiting": wire.Waiting,
+}
 _CODES: dict[type[BaseException], ErrorCode] = {
     RunEnded: ErrorCode.RUN_ENDED,
     TooLarge: ErrorCode.TOO_LARGE,
@@ -85,7 +90,7 @@ def from_node(frame: bytes, max_bytes: int) -> wire.NodeMessage:
     # Before the other fields, which another version may spell differently.
     if method == "hello" and isinstance(params, dict) and params.get("version", wire.VERSION) != wire.VERSION:
         raise WireError(ErrorCode.UNSUPPORTED_VERSION, f"this engine speaks version {wire.VERSION} only", id)
-    if _has_too_many_fields(fields):
+    if len(frame) > _SMALL_BYTES and _has_too_many_fields(fields):
         raise WireError(ErrorCode.INVALID_PARAMS, "the message has many fields that no message has", id)
     try:
         return _REQUESTS[method].model_validate(fields)
@@ -97,9 +102,12 @@ def from_node(frame: bytes, max_bytes: int) -> wire.NodeMessage:
 
 def from_engine(frame: bytes) -> wire.EngineMessage:
     try:
-        return _engine_messages().validate_json(frame)
-    except ValidationError as error:
-        raise LinkError(f"the engine sent what isn't a message of version {wire.VERSION}: {explain(error)}") from None
+        fields = from_json(frame)
+        model = wire.Success if "result" in fields else _NOTIFICATIONS.get(fields.get("method"), wire.Failure)
+        return model.model_validate(fields)
+    except (ValueError, TypeError, AttributeError) as error:
+        why = explain(error) if isinstance(error, ValidationError) else "it isn't a JSON-RPC object"
+        raise LinkError(f"the engine sent what isn't a message of version {wire.VERSION}: {why}") from None
 
 
 def require_fit(frame: bytes, max_bytes: int) -> None:
@@ -134,9 +142,3 @@ def _has_too_many_fields(fields: dict[str, Any]) -> bool:
 
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"it holds {name}")
-
-
-@cache
-def _engine_messages() -> TypeAdapter[wire.EngineMessage]:
-    commonest_first: Any = wire.Success | wire.Start | wire.Cancel | wire.Waiting | wire.Failure
-    return TypeAdapter(Annotated[commonest_first, Field(union_mode="left_to_right")])

@@ -47,6 +47,9 @@ async def dial(node: Node, url: str, *, token: str | None = None, ssl: SSLContex
                     finally:
                         with suppress(TimeoutError):
                             await asyncio.wait_for(socket.close(), _CLOSE_SECONDS)
+                    if socket.close_code == aiohttp.WSCloseCode.MESSAGE_TOO_BIG:
+                        log.warning("a message was too large for the engine or a proxy, so this node's runs are lost")
+                        node.uplink.give_up()  # a resend would close every later connection too
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
     finally:
         await node.close()

@@ -15,7 +15,7 @@ from errandry.executors.remote.channel import Channel
 from errandry.executors.remote.connection import Connection, Tap
 from errandry.executors.remote.fleet import Fleet
 from errandry.executors.remote.link import NodeLink, RemoteRun
-from errandry.executors.remote.process import Command
+from errandry.executors.remote.process import Argv, Command
 from errandry.runtime.clock import Clock, SystemClock
 from errandry_spec import wire
 from errandry_spec.models import AgentRun, AgentRunKind, RunResult
@@ -53,7 +53,7 @@ class RemoteNodeRunExecutor:
         listen: str | int | None = None,
         token: str | None = None,
         ssl: SSLContext | None = None,
-        command: Command | Sequence[str] | None = None,
+        command: Command | Argv | None = None,
         window_seconds: float = 30,
         hello_seconds: float = 30,
         max_message_bytes: int = 32 * 2**20,

@@ -16,7 +16,7 @@ from errandry.executors.protocol import Agent, as_failure, as_result
 from errandry.executors.remote.uplink import Uplink
 from errandry.runtime.background import log, must_pass
 from errandry_spec import wire
-from errandry_spec.models import Item, RunResult
+from errandry_spec.models import Item, Outcome, RunResult
 from errandry_spec.runs import CallTool, Progress, ReadHistory, RunBrief, RunRequest, TakeSteering
 
 _CLEAN_UP_SECONDS = 5
@@ -31,9 +31,12 @@ class HeldRun:
     over: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[RunResult] = field(init=False)
     result: RunResult | None = None
+    ending: dict[str, str] = field(default_factory=dict)  # overrides the agent's result
 
-    def cancel(self, reason: str) -> None:
+    def cancel(self, reason: str, own_verdict: Outcome | None = None) -> None:
+        """`own_verdict` is the run's status where the engine didn't ask, and so needs telling why."""
         if not self.token.cancelled:  # a second cancellation would cut the agent's clean-up short
+            self.ending = {"status": own_verdict, "reason": reason} if own_verdict else {"status": "cancelled"}
             self.token.cancel(reason)
             self.task.cancel(reason)
 
@@ -54,13 +57,13 @@ class Node:
 
     async def leave(self, grace_seconds: float) -> None:
         """Take no more runs, give those here the grace period, and report the rest as lost."""
-        with suppress(TimeoutError, RunEnded):
+        with suppress(TimeoutError):
             async with asyncio.timeout(grace_seconds):
                 if self.uplink.connected.is_set() or self.runs:
-                    await self.uplink.request("leave", wire.NoParams()).answer
+                    await self.uplink.leave()
                 await self._runs_over()
         for run in self.runs.values():
-            run.cancel("node_shutdown")
+            run.cancel("node_shutdown", "lost")
         with suppress(TimeoutError):
             await asyncio.wait_for(self._runs_over(), _CLEAN_UP_SECONDS)
 
@@ -117,9 +120,8 @@ class Node:
         if run.over.is_set():
             return
         result = as_failure(asyncio.CancelledError()) if task.cancelled() else task.result()
-        if run.token.cancelled:
-            status = "lost" if run.token.reason == "node_shutdown" else "cancelled"
-            result = result.model_copy(update={"status": status, "reason": run.token.reason, "error": ""})
+        if run.ending:
+            result = result.model_copy(update={"reason": None, "error": "", **run.ending})
         try:
             sent = self.uplink.request("finish", wire.FinishParams(run_id=run.id, result=result))
         except TooLarge as error:

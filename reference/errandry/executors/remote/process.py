@@ -16,6 +16,8 @@ from errandry.executors.remote.connection import Connection
 from errandry.runtime import background
 from errandry.runtime.background import log
 
+Argv = Sequence[str | os.PathLike[str]]
+
 _EXIT_SECONDS = 1
 _LONGEST_PAUSE_SECONDS = 10
 
@@ -24,7 +26,7 @@ _LONGEST_PAUSE_SECONDS = 10
 class Command:
     """How to start a node on stdio. `env` is added to this process's environment."""
 
-    argv: Sequence[str]
+    argv: Argv
     env: Mapping[str, str] | None = None
     stderr: IO[Any] | int | None = None
 
@@ -60,7 +62,7 @@ async def supervising(command: Command, max_bytes: int, accept: Callable[[Channe
 async def _run_once(
     command: Command, max_bytes: int, accept: Callable[[Channel], Connection], ready: asyncio.Future[None]
 ) -> None:
-    name = shlex.join(command.argv)
+    name = shlex.join(map(os.fspath, command.argv))
     try:
         process = await asyncio.create_subprocess_exec(
             *command.argv,

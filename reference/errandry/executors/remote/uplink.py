@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple, Protocol
 
@@ -60,6 +61,12 @@ class Uplink:
         self._pending[id] = pending
         self._send(pending.frame)
         return pending
+
+    async def leave(self) -> None:
+        """Return once no more runs will come, on this link or a later one."""
+        self._hello = self._hello.model_copy(update={"capacity": 0})
+        with suppress(RunEnded):
+            await self.request("leave", wire.NoParams()).answer
 
     async def serve(self, channel: Channel, *, redials: bool) -> None:
         """Use one connection until it closes. Raises `LinkError` if the engine refuses this node."""

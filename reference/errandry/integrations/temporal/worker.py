@@ -137,7 +137,7 @@ class TemporalWorker:
                 if details is None:
                     raise
                 if run and details.cancel_requested:
-                    run.cancel("cancelled_in_temporal")
+                    run.cancel("cancelled_in_temporal", "cancelled")
             if not carrying.done():
                 activity.heartbeat()
         del self._claims[offer.run_id]
