@@ -1,7 +1,8 @@
 """Text and JSON as every party can store and send them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import count
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, ValidationError
@@ -17,30 +18,27 @@ def mend(text: str) -> str:
 
 def plain(value: object) -> Any:
     """Copy `value` as plain JSON with mended strings, or raise `ValueError`."""
-    values_left = MAX_JSON_VALUES
+    return _copy(value, 0, count())
 
-    def copy(node: object, depth: int) -> Any:
-        nonlocal values_left
-        values_left -= 1
-        if values_left < 0:
-            raise ValueError(f"holds more than {MAX_JSON_VALUES:,} values")
-        if isinstance(node, str):
-            return mend(node)
-        if isinstance(node, int) and node.bit_length() > 1024:
-            raise ValueError("holds a number that is too large")
-        if node is None or isinstance(node, int) or (isinstance(node, float) and math.isfinite(node)):
-            return node
-        if depth == MAX_JSON_DEPTH:
-            raise ValueError(f"is nested more than {MAX_JSON_DEPTH} levels deep")
-        if isinstance(node, list | tuple):
-            return [copy(member, depth + 1) for member in node]
-        if isinstance(node, Mapping):
-            if not all(isinstance(key, str) for key in node):
-                raise ValueError("holds an object key that is not a string")
-            return {mend(key): copy(member, depth + 1) for key, member in node.items()}
-        raise ValueError(f"holds {node if isinstance(node, float) else type(node).__name__}, which is not JSON")
 
-    return copy(value, 0)
+def _copy(node: object, depth: int, values: Iterator[int]) -> Any:
+    if next(values) == MAX_JSON_VALUES:
+        raise ValueError(f"holds more than {MAX_JSON_VALUES:,} values")
+    if isinstance(node, str):
+        return mend(node)
+    if isinstance(node, int) and node.bit_length() > 1024:
+        raise ValueError("holds a number that is too large")
+    if node is None or isinstance(node, int) or (isinstance(node, float) and math.isfinite(node)):
+        return node
+    if depth == MAX_JSON_DEPTH:
+        raise ValueError(f"is nested more than {MAX_JSON_DEPTH} levels deep")
+    if isinstance(node, list | tuple):
+        return [_copy(member, depth + 1, values) for member in node]
+    if isinstance(node, Mapping):
+        if not all(isinstance(key, str) for key in node):
+            raise ValueError("holds an object key that is not a string")
+        return {mend(key): _copy(member, depth + 1, values) for key, member in node.items()}
+    raise ValueError(f"holds {node if isinstance(node, float) else type(node).__name__}, which is not JSON")
 
 
 def explain(error: ValidationError) -> str:
