@@ -39,6 +39,7 @@ class _Walk:
     def __init__(self, model: Model) -> None:
         self.model, self.witness, self.config = model, model.witness, model.world.config
         self.names: dict[str | None, int] = {None: 0}
+        self.queued: list[tuple[str, str]] = []  # lanes and runs
 
     def name(self, id: str | None) -> int:
         return self.names.setdefault(id, len(self.names))
@@ -59,7 +60,8 @@ class _Walk:
                 for lane in world.lanes.values()
             ]
         )
-        return chats, dead, lanes, sorted(world.at_work), world.admitting, model.interrupted
+        by_age = [self.name(id) for _, id in sorted(self.queued)]  # a restart lines them up in this order
+        return chats, dead, lanes, by_age, sorted(world.at_work), world.admitting, model.interrupted
 
     def chat(self, chat: Chat) -> object:
         lines = [
@@ -72,6 +74,7 @@ class _Walk:
 
     def session(self, session: Session) -> object:
         run = session.run
+        self.queued += [(session.lane, id) for id in session.queue]
         return (
             self.name(session.id),
             tuple([self.task(task) for task in session.children.values()]),
@@ -171,6 +174,7 @@ class _Walk:
             self.name(message.run_id if message.run_id in self.witness.live else None),
             self.time(message.deadline if message.state == LEASED else message.due_at),
             self.time(message.stale_at),
+            message.generation == message.session.chat.generation,
             message.id in self.model.sends,
             message.id in self.witness.stopped,
             message.id in self.witness.replayed,
@@ -179,6 +183,5 @@ class _Walk:
     def letter(self, letter: Work) -> object:
         chat = self.model.world.in_memory(Chat, letter.chat_id)
         is_current = chat is not None and letter.generation == chat.generation
-        is_a_chats = letter.session_id == letter.chat_id
-        spawned = len(letter.spawned) if isinstance(letter, Event) else None
-        return letter.chat_id, _PLAIN[type(letter)](letter), is_current, is_a_chats, spawned
+        of_event = isinstance(letter, Event) and (letter.session_id == letter.chat_id, len(letter.spawned))
+        return letter.chat_id, _PLAIN[type(letter)](letter), is_current, of_event

@@ -72,8 +72,9 @@ def one_completion_per_task(w: Witness, seen: Seen) -> Iterator[str]:
 def nothing_lost_or_doubled(w: Witness, seen: Seen) -> Iterator[str]:
     """An event is consumed once, or reported as a dead letter, or discarded for a reason. Replies go in order."""
     for row in seen.rows:
-        if row.item.id in w.live and w.rows.setdefault(row.item.id, row.seq) != row.seq:
-            yield f"{row.item.id} has two history rows"
+        event = w.live.get(row.item.id)
+        if event and event.session_id == row.session_id and w.rows.setdefault(event.id, row.seq) != row.seq:
+            yield f"{event.id} has two history rows"
     for f in seen.firings:
         if f.machine == "event":
             yield from _event_faults(w, seen, f)

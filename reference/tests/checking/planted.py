@@ -47,7 +47,7 @@ def planted(fault):
 
 
 # fmt: off
-FAULTS = [
+_FAULTS = [
     Fault("failure-consumes-events", "A1", "nothing_lost_or_doubled", "failures",
           "_wind_up", "inbox.fail(world, run)", "inbox.consume(world, run)"),
     Fault("dead-letter-is-not-reported", "A1", "nothing_lost_or_doubled", "failures",
@@ -102,3 +102,4 @@ FAULTS = [
           "say", "run.kind != AgentRunKind.SUBAGENT", "True"),
 ]
 # fmt: on
+FAULTS = {fault.name: fault for fault in _FAULTS}

@@ -71,7 +71,7 @@ class Stage:
         self.faults = []
         self.slow_chat = False
         self.journal = []
-        self._docs, self._seq = {}, 0
+        self._docs, self._offered, self._seq = {}, {}, 0
         self.restarted = False
         self._background = set()
 
@@ -174,6 +174,9 @@ class Stage:
     async def agent(self, ctx):
         puppet = Puppet(ctx)
         self.see(began=[ctx.run_id], shown=[(ctx.run_id, ctx.inputs)])
+        self._offered[ctx.run_id] = tools = {tool.name for tool in ctx.tools}
+        if ctx.depth and (gained := tools - self._offered[ctx.brief.parent_run_id] - {"emit_signal"}):
+            self.faults.append(Broken("authority_never_grows", f"{ctx.run_id} has {gained}, which its parent lacks"))
         self.puppets.append(puppet)
         try:
             while True:

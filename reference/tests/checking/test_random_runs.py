@@ -11,12 +11,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import get_args
 
+import pytest
+from checking.planted import FAULTS, planted
 from checking.stage import Stage
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from errandry import Config, RetryAfter, RunResult, Undeliverable, Usage
+from errandry.checking.promises import Broken
 from errandry.config import Feature
 from errandry_spec.journal import JournalEntry
 from errandry_statemachines.trace import check_trace
@@ -370,13 +380,26 @@ class RandomRun(RuleBasedStateMachine):
 
 
 RUNS = int(os.environ.get("ERRANDRY_RANDOM_RUNS", "0"))
-TestRandomRuns = RandomRun.TestCase
-TestRandomRuns.settings = settings(
-    max_examples=RUNS or 60,
+SEEDED = settings(
+    max_examples=80,
     stateful_step_count=60,
-    derandomize=not RUNS,
+    derandomize=True,
     database=None,
     deadline=None,
-    phases=[Phase.generate] if os.environ.get("NOSHRINK") else [Phase.generate, Phase.shrink],
+    phases=[Phase.generate, Phase.shrink],
     suppress_health_check=list(HealthCheck),
 )
+
+
+@pytest.mark.timeout(120 + RUNS)
+def test_the_promises_hold_in_random_runs():
+    chosen = settings(SEEDED, max_examples=RUNS, derandomize=False) if RUNS else SEEDED
+    run_state_machine_as_test(RandomRun, settings=chosen)
+
+
+@pytest.mark.parametrize("name", ["cancellation-is-not-signalled", "result-poses-as-the-user"])
+def test_random_runs_catch_a_planted_fault(name):
+    with planted(FAULTS[name]), pytest.raises(Broken, match=FAULTS[name].invariant):
+        run_state_machine_as_test(
+            RandomRun, settings=settings(SEEDED, phases=[Phase.generate], report_multiple_bugs=False)
+        )
