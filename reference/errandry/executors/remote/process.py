@@ -62,7 +62,7 @@ async def supervising(command: Command, max_bytes: int, accept: Callable[[Channe
 async def _run_once(
     command: Command, max_bytes: int, accept: Callable[[Channel], Connection], ready: asyncio.Future[None]
 ) -> None:
-    name = shlex.join(map(os.fspath, command.argv))
+    name = shlex.join(map(str, command.argv))
     try:
         process = await asyncio.create_subprocess_exec(
             *command.argv,
