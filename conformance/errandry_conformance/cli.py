@@ -20,7 +20,8 @@ _INTERRUPTED = 130
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="errandry-conformance",
-        description="Test an executor against the specification. With no option, it tests errandry:LocalExecutor.",
+        description="Test an executor against the specification. With no option, it tests errandry:LocalExecutor. "
+        "A factory or a command finds the kit's scripted model in OPENAI_BASE_URL and OPENAI_API_KEY.",
         epilog="Exits 0 on conformance, 1 on a failed MUST, and 2 if a MUST couldn't be tested. "
         "`errandry-conformance check-trace FILE` checks an orchestrator's journal.",
     )
@@ -32,7 +33,9 @@ def parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("which cases").add_argument
     add("--case", action="append", metavar="PATTERN", help="an id, tag, requirement or subject, or a glob; repeatable")
     add("--list", action="store_true", help="list the cases, and run none")
-    add("--capability", action="append", choices=CAPABILITIES, help="declare it for the executor; repeatable")
+    add(
+        "--capability", action="append", choices=CAPABILITIES, help="one that the executor or its hello doesn't declare"
+    )
     add("--known-failures", type=Path, metavar="FILE", help="ids of cases that fail, one to a line")
     add("--seed", type=int, help="for the generated cases (default: %(default)s)")
     add("--examples", type=_count, metavar="N", help="how many scenarios to generate (default: %(default)s)")

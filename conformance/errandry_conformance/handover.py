@@ -47,7 +47,7 @@ class Handover:
         self.token = CancellationToken()
         self._executor, self._timeline, self._loop = stage.executor, timeline, asyncio.get_running_loop()
         self._abandoned = False
-        ctx.cancellation.on_cancel(lambda reason: self.on_cancel == "obeys" and self.token.cancel(reason))
+        ctx.cancellation.on_cancel(lambda reason: self.token.cancel(reason) if self.on_cancel == "obeys" else None)
         self.payload = self._marked(ctx)
         self.carrying = background.start(self._carry(run.model_copy(update={"run_id": self.alias})))
 
@@ -107,7 +107,9 @@ class Handover:
     def standing(self) -> str:
         """Where the run stands, for a failure's message."""
         if ended := self.reported:
-            return f"the run ended as {ended.status} with {shown(ended.error or ended.text)}"
+            return (
+                f"the run ended as {ended.status} with {repr(ended.error[:600]) if ended.error else shown(ended.text)}"
+            )
         if not self.accepted.is_set():
             return "start hasn't returned"
         return "its model call is still open" if self.is_thinking else "the run hasn't ended"
@@ -130,7 +132,7 @@ class Handover:
         return None if isinstance(request, Record) and self.substitute else await self.ctx.link(request)
 
     async def _call(self, request: CallTool) -> Any:
-        arguments = request.arguments or {}
+        arguments: Any = request.arguments or {}
         with suppress(ValueError, TypeError):
             arguments = json.loads(arguments)
         call = ToolCall(request.name, arguments, self._loop.create_future())

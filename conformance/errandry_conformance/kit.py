@@ -2,8 +2,8 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Collection, Coroutine
-from contextlib import suppress
+from collections.abc import Callable, Collection, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Literal, Self, TypeVar
 
 from errandry import AgentRun, Config, ManualClock, Orchestrator, RunContext, StopReport
@@ -19,7 +19,7 @@ from errandry_statemachines.trace import TraceViolation, check_trace
 
 T = TypeVar("T")
 
-_PASSES_AT_REST = 8  # of the event loop, with the disk unused; no chain of the orchestrator's callbacks is longer
+_PASSES_AT_REST = 8  # of the event loop, with no activity; no chain of the orchestrator's callbacks is longer
 _SECONDS_FOR_THE_BROKEN = 0.25
 _serials = itertools.count(1)
 
@@ -190,16 +190,20 @@ class Kit:
 
     async def settle(self) -> None:
         """Return once all that has been set off is done, so that the orchestrator needs no timeouts."""
-        while True:
-            passes = 0
+        behind = True
+        while behind:
+            passes, seen = 0, self._activity()
             while passes < _PASSES_AT_REST:
-                uses = self._disk.uses
                 await asyncio.sleep(0)
-                passes = passes + 1 if uses == self._disk.uses else 0
-            if self._commits_read != self._disk.commits:
-                await self.read_journal()
-            if not await self._executor_catches_up():
-                return
+                before, seen = seen, self._activity()
+                passes = passes + 1 if seen == before else 0
+            behind = await self._executor_catches_up()
+        if self._commits_read != self._disk.commits:
+            await self.read_journal()
+
+    def _activity(self) -> int:
+        """It rises whenever the orchestrator uses its disk, or hears from the executor of a start or an end."""
+        return self._disk.uses + sum(turn.accepted.is_set() + turn.outcome.done() for turn in self.turns)
 
     async def wait(self, holds: Callable[[], object], blame: str | None, seconds: float | None = None) -> bool:
         """Whether the executor did it in time."""
@@ -209,6 +213,15 @@ class Kit:
             return _SECONDS_FOR_THE_BROKEN if known else seconds or self.stage.settings.timeout
 
         return await self.timeline.wait(holds, patience)
+
+    @contextmanager
+    def taking_the_blame(self) -> Iterator[None]:
+        """What the executor does in other cases, and fails to do in this block, breaks this case's requirement."""
+        try:
+            yield
+        except Unmet as unmet:
+            unmet.blame = unmet.blame if unmet.blame in self.stage.broken else None
+            raise
 
     async def check_journal(self) -> None:
         await self.settle()

@@ -43,7 +43,7 @@ class Result:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Result":
-        return cls(**fields | {"timeline": [Moment(*moment) for moment in fields["timeline"]]})
+        return replace(cls(**fields), timeline=[Moment(*moment) for moment in fields["timeline"]])
 
 
 def with_blame(results: Iterable[Result]) -> list[Result]:

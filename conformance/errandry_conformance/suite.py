@@ -11,6 +11,7 @@ from errandry_conformance.expectations import Unmet
 from errandry_conformance.kit import Kit
 from errandry_conformance.results import Result, with_blame
 from errandry_conformance.stage import RUNS_PER_CASE, Stage
+from errandry_spec.requirements import CAPABILITIES
 
 _PROMPT_SECONDS = 1
 _TIMEOUTS_PER_CASE = 12
@@ -71,9 +72,11 @@ async def try_out(stage: Stage) -> int:
 
 async def run_case(stage: Stage, case: Case) -> Result:
     if case.capability and case.capability not in stage.capabilities:
-        return case.result(applies=False, message=f"The executor doesn't have the capability {case.capability}.")
+        meaning = CAPABILITIES[case.capability]
+        return case.result(applies=False, message=f"Only for the capability {case.capability}. {meaning}")
     began, limit = time.monotonic(), stage.settings.timeout * _TIMEOUTS_PER_CASE + stage.settings.examples
     kit = Kit(stage, case.requirements, **case.options)
+    faults = stage.wiretap and stage.wiretap.faults
     async with kit:
         try:
             async with asyncio.timeout(limit):
@@ -87,6 +90,8 @@ async def run_case(stage: Stage, case: Case) -> Result:
             unmet = Unmet("the case to reach its end", f"it met {error!r}")
         else:
             return case.result(outcome="passed", seconds=round(time.monotonic() - began, 3))
+        if stage.wiretap and stage.wiretap.faults != faults and not case.needs_node:
+            unmet = Unmet(unmet.expected, f"{unmet.happened}; meanwhile {stage.wiretap.last_fault}", unmet.blame)
         with suppress(Exception):
             await kit.read_journal()
         stage.broken |= {unmet.blame} if unmet.blame else set(case.requirements)

@@ -18,7 +18,8 @@ class Wiretap:
     def __init__(self, transcript: IO[str] | None) -> None:
         self.first_method: str | None = None
         self.heartbeats = 0
-        self.first_fault: str | None = None
+        self.faults = 0
+        self.last_fault = ""
         self.copies: Callable[[str, bytes], int] = lambda sender, frame: 1
         """How many times to pass a frame on."""
         self._transcript, self._began = transcript, time.monotonic()
@@ -38,7 +39,10 @@ class Wiretap:
         try:
             method = codec.from_node(frame, MAX_MESSAGE_BYTES).method
         except codec.WireError as error:
-            self.first_fault = self.first_fault or f"it sent {shown(frame.decode(errors='replace'))}: {error}"
+            self.faults += 1
+            self.last_fault = (
+                f"the node sent {shown(frame[:10_000].decode(errors='replace'))}, which was refused: {error}"
+            )
         else:
             self.first_method = self.first_method or method
             self.heartbeats += method == "heartbeat"

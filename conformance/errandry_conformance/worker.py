@@ -31,9 +31,12 @@ async def _work(settings: Settings, tell: Callable[..., None], stacks: IO[str]) 
     def feed_watchdog() -> None:
         # Its thread needs no GIL. It prints every stack, and ends the process.
         faulthandler.dump_traceback_later(allowed, exit=True, file=stacks)
-        loop.call_later(0.25, feed_watchdog)
 
-    feed_watchdog()
+    def keep_feeding() -> None:
+        feed_watchdog()
+        loop.call_later(0.25, keep_feeding)
+
+    keep_feeding()
     try:
         cases = select(settings.case, on_node=settings.is_node)
     except LookupError as error:
@@ -42,7 +45,8 @@ async def _work(settings: Settings, tell: Callable[..., None], stacks: IO[str]) 
     tell(plan=[asdict(case.result()) for case in cases])
     try:
         async with staged(settings, tell=lambda text: tell(notice=text)) as stage:
-            allowed = settings.timeout * BLOCKED_TIMEOUTS
+            allowed = settings.timeout * BLOCKED_TIMEOUTS + 1
+            feed_watchdog()
             tell(started=True)
             await run_cases(stage, cases, lambda result: tell(result=asdict(result)))
             tell(capabilities=sorted(stage.capabilities))
@@ -61,6 +65,8 @@ def main(settings: str, news_path: str) -> NoReturn:
             asyncio.new_event_loop().run_until_complete(work)
         except SystemExit as error:
             print(f"SystemExit({error.code!r})", file=sys.stderr)
-        except (Exception, KeyboardInterrupt, asyncio.CancelledError):
+        except asyncio.CancelledError:
+            print("The kit stopped waiting for the executor to shut down.", file=sys.stderr)
+        except (Exception, KeyboardInterrupt):
             sys.excepthook(*sys.exc_info())
     os._exit(0)

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from errandry_conformance.case import case
-from errandry_conformance.expectations import Unmet, expect
+from errandry_conformance.expectations import expect
 from errandry_conformance.kit import Kit
 from errandry_conformance.model import Reply
 
@@ -84,12 +84,8 @@ async def cancel_straight_after_start(kit: Kit) -> None:
     """A stop comes as soon as `start` has returned, when the agent may not have begun."""
     await kit.submit()
     await kit.wait(lambda: kit.turns and kit.turns[0].accepted.is_set(), "RUN-3")
-    try:
+    with kit.taking_the_blame():
         await kit.stop()
-    except Unmet as unmet:
-        # If the executor can't cancel at all, other cases say so.
-        await kit.quiet_window()
-        raise Unmet(unmet.expected, unmet.happened, unmet.blame if unmet.blame in kit.stage.broken else None) from None
 
 
 @case("CANCEL-6", tags=["A4"])

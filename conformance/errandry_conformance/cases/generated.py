@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from errandry import QueueFull
@@ -50,8 +51,9 @@ async def generated_scenarios(kit: Kit) -> None:
         from hypothesis import strategies as st
 
         hypothesis.configuration.set_hypothesis_home_dir(kit.stage.folder / "hypothesis")
-        scenarios = st.lists(st.tuples(st.sampled_from(_MOVES), st.integers(0, 3)), min_size=1, max_size=24)
-        padded = st.tuples(scenarios, scenarios, scenarios).map(lambda parts: [move for part in parts for move in part])
+        stretch = st.lists(st.tuples(st.sampled_from(_MOVES), st.integers(0, 3)), max_size=12)
+        # Several lists joined, since one is mostly short, and a least length would get in the way of shrinking.
+        scenarios = st.tuples(*[stretch] * 6).map(lambda stretches: list(chain.from_iterable(stretches)))
         tuned = hypothesis.settings(
             max_examples=settings.examples,
             database=None,
@@ -61,7 +63,7 @@ async def generated_scenarios(kit: Kit) -> None:
             report_multiple_bugs=False,
         )
         with suppress(Unmet, hypothesis.errors.Flaky):  # which giving up looks like
-            hypothesis.seed(settings.seed)(tuned(hypothesis.given(padded)(attempt)))()
+            hypothesis.seed(settings.seed)(tuned(hypothesis.given(scenarios)(attempt)))()
 
     try:
         await asyncio.to_thread(search)
@@ -78,7 +80,7 @@ async def _play(stage: Stage, scenario: Scenario) -> Failure | None:
         try:
             for move, choice in scenario:
                 await _move(kit, move, choice, story)
-                await kit.check_journal()
+                await kit.settle()
             story.append("stop")
             await kit.stop()
             await kit.check_journal()

@@ -112,6 +112,6 @@ async def usage_is_reported_once(kit: Kit) -> None:
     await turn.replies(Reply(calls=[("echo", {})], tokens=(100, 20)))
     await turn.answers(tokens=(3, 4))
     usages = [request.usage for request in turn.requests if isinstance(request, ReportUsage)]
-    usages += filter(None, [turn.reported and turn.reported.usage])
+    usages += filter(None, [(await turn.ended("RUN-5")).usage])
     totals = sum(usage.input_tokens for usage in usages), sum(usage.output_tokens for usage in usages)
     expect("the input and output tokens", totals, (103, 24))

@@ -33,10 +33,11 @@ async def node_says_hello_first(kit: Kit) -> None:
 
 @case("NODE-2")
 async def node_sends_only_messages(kit: Kit) -> None:
-    """Every frame so far, through a run of its own too, has been valid. On stdio, logs belong on stderr."""
+    """Every frame so far, through a run of its own too, has been valid."""
     await (await kit.user_turn()).answers()
-    if fault := wiretap(kit).first_fault:
-        raise Unmet("only messages of the protocol", fault)
+    if wiretap(kit).faults:
+        kit.timeline.moments.clear()  # the frame may be from any case
+        raise Unmet("only messages of the protocol, with any logs on stderr", wiretap(kit).last_fault)
 
 
 @case("NODE-3")

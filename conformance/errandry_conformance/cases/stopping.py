@@ -183,3 +183,12 @@ async def idle_after_an_unconfirmed_stop(kit: Kit) -> None:
     expect("whether it is idle within the grace period", idle.done(), False)
     await kit.advance(5)
     await kit.result(idle, "idle")
+
+
+@case("STOP-8", tags=["A2"])
+async def reset_survives_a_crash(kit: Kit) -> None:
+    """A reset comes while a stop is unconfirmed, and the orchestrator crashes before either is over."""
+    await kit.stop_unnoticed_by(await kit.user_turn("forget me"))
+    await kit.begin(kit.bot.reset(kit.chat))
+    await kit.crash()
+    expect("the next turn's history", await (await kit.user_turn()).ctx.history(), [])

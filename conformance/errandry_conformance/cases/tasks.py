@@ -133,3 +133,13 @@ async def broken_text_is_stored_safely(kit: Kit) -> None:
     await child.ends_as(text="\ud83d\x00羊🐑羊")
     expect("the event's text", (await kit.next_turn()).event.text, "\ufffd\x00羊🐑")
     expect("the whole result", (await kit.bot.task(child.task_id)).result, "\ufffd\x00羊🐑羊")
+
+
+@case("TASK-6", tags=["A5", "S15.1"])
+async def child_never_speaks_to_the_chat(kit: Kit) -> None:
+    """What a child says in mid-run is only recorded, and its answer only an event."""
+    child = await kit.running_child()
+    await child.ctx.say("thinking aloud")
+    await child.answers()
+    expect("the messages offered to the chat", kit.host.offered, [])
+    expect_in("the child's history", await kit.rows("assistant_message", session=child.session), "thinking aloud")

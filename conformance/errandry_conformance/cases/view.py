@@ -67,6 +67,7 @@ async def cut_batch_is_replayed_in_pairs(kit: Kit) -> None:
     turn = await kit.user_turn()
     await turn.replies(Reply(calls=[("echo", {}), ("work", {}), ("work", {"text": "more"})]))
     await turn.until(lambda: any(call.name == "work" for call in turn.tool_calls), "to forward the calls", "LOOP-2")
+    await kit.settle()
     await kit.stop()
     turn = await kit.user_turn()
     await turn.calls("echo")

@@ -48,7 +48,9 @@ class PlayedNode:
         self._kit.timeline.note("executor", f"the node sends {frame!r}")
         self._frames.put_nowait(frame)
         await self._kit.settle()
-        answer = next((message for message in self._heard[earlier:] if "id" in message), {"result": "no answer"})
+        answer = next((message for message in self._heard[earlier:] if "id" in message), None)
+        if answer is None:
+            return "no answer"
         return ErrorCode(answer["error"]["code"]) if "error" in answer else answer["result"]
 
     async def asks(self, id: int, method: str, **params: Any) -> Any:

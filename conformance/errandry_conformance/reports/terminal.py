@@ -12,7 +12,7 @@ from rich.text import Text
 
 from errandry.cli.render import block, line, new_console
 from errandry_conformance.results import STAYS_UP, Report, Result
-from errandry_spec.requirements import AREAS, REQUIREMENTS
+from errandry_spec.requirements import AREAS, REQUIREMENTS, TAGS
 
 _MARKS = {"passed": (".", "green"), "failed": ("F", "bold red"), "not_run": ("-", "yellow")}
 _LAST_MOMENTS = 6
@@ -38,6 +38,10 @@ def show_cases(cases: Sequence[Result]) -> None:
         names = Text.assemble((case.id, "bold"), "  ", " ".join([*case.requirements, *case.tags]))
         console.print(names, soft_wrap=True)
         console.print(Padding.indent(block(case.summary), 4))
+    console.print("\nTags", style="bold")
+    for tag, meaning in TAGS.items():
+        if any(tag in case.tags for case in cases):
+            console.print(f"{tag:7} {meaning}", soft_wrap=True)
 
 
 def show(report: Report, *, verbose: bool) -> None:
@@ -50,17 +54,20 @@ def show(report: Report, *, verbose: bool) -> None:
                 console, report, case, None if verbose else 0 if explained & {*case.requirements} else _LAST_MOMENTS
             )
             explained.update(case.requirements)
-        unreached = (case for case in report.cases if case.outcome == "not_run")
-        for why, count in Counter(
-            f"They need {c.blocked_by}." if c.blocked_by else c.message for c in unreached
-        ).items():
-            console.print(block(f"{count} not run. {why}", "yellow"))
+        for why, count in Counter(_why_not_run(case) for case in report.cases if case.outcome == "not_run").items():
+            console.print(block(f"{count} {why}", "yellow"))
         console.print(f"Executor: {report.tally('executor')}. Orchestrator: {report.tally('orchestrator')}.")
     if report.output.strip() and (verbose or report.problem or {"RUN-1", STAYS_UP} & {*report.breached}):
         console.print("\nThe end of the executor's output:", style="bold")
         console.print(Padding.indent(block(report.output.strip(), "dim"), 2), "")
     style = ("bold green", "bold red", "bold yellow")[report.exit_code]
     console.print(Text.assemble(block(report.verdict, style), (f" ({report.seconds:.1f} s)", "dim")), soft_wrap=True)
+
+
+def _why_not_run(case: Result) -> str:
+    if case.blocked_by:
+        return f"not run, for want of {case.blocked_by}."
+    return f"not {'run' if case.applies else 'applicable'}. {case.message}"
 
 
 def _by_area(report: Report) -> Table:
