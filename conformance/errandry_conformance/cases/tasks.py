@@ -1,7 +1,7 @@
 """Tasks and their completion."""
 
 from errandry_conformance.case import case
-from errandry_conformance.expectations import expect, expect_not_in
+from errandry_conformance.expectations import expect, expect_in, expect_not_in
 from errandry_conformance.kit import Kit
 
 
