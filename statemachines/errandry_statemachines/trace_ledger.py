@@ -39,7 +39,6 @@ class Subject:
     state: str | None
     holder: str | None = None  # the run that leases this event, or took this run as steering
     came_from: str | None = None
-    own_session: str | None = None  # a task's
     first_run: "Subject | None" = None  # a task's
     hit: bool = False  # by a stop, and it hasn't come to rest since
     in_order: bool = False  # a message that has its place in its route's line
@@ -112,7 +111,8 @@ class Ledger:
         self.chats: dict[str, Chat] = {}
         self.subjects: dict[tuple[str, str | None], Subject] = {}  # live, or ended in the open step
         self.recently_ended: OrderedDict[tuple[str, str], str | None] = OrderedDict()
-        self.owners: dict[str, Subject] = {}  # the task of each task's session
+        self.own_sessions: dict[str, str] = {}  # of live tasks, as their runs have shown
+        self.owned: set[str] = set()  # those same sessions
         self.turns = Groups[str]()  # started runs, by session
         self.queued = Groups[str]()  # likewise queued runs
         self.outstanding = Groups[str]()  # likewise live tasks and unread events
@@ -159,7 +159,8 @@ class Ledger:
         for subject in self.step.ended:
             key = subject.first.machine, subject.first.id
             del self.subjects[key]
-            self.owners.pop(subject.own_session or "", None)
+            if subject.first.machine == "task":
+                self.owned.discard(self.own_sessions.pop(subject.first.id, ""))
             self.recently_ended[key] = subject.state
             if len(self.recently_ended) > ENDED_IDS_KEPT:
                 self.recently_ended.popitem(last=False)
@@ -178,11 +179,12 @@ class Ledger:
     def _move_run(self, run: Subject, entry: JournalEntry) -> None:
         if entry.trigger == "take":
             run.holder = entry.run_id
-        if task := self.find("task", entry.task_id):
-            task.own_session = entry.session_id
-            self.owners[entry.session_id] = task
-            if entry.kind != "continuation":
-                task.first_run = run
+        task = self.find("task", entry.task_id)
+        if entry.task_id is not None and (task or not run.chat.complete):
+            self.own_sessions[entry.task_id] = entry.session_id
+            self.owned.add(entry.session_id)
+        if task and entry.kind != "continuation":
+            task.first_run = run
 
     def _move_event(self, event: Subject, entry: JournalEntry) -> None:
         if entry.target == LEASED:

@@ -72,6 +72,10 @@ def _endings(machine: MachineName) -> set[str]:
     return {step.trigger for step in table.steps if step.target in table.terminal}
 
 
+def _own_session(ledger: Ledger, task: Subject) -> str:
+    return ledger.own_sessions.get(task.first.id, "")
+
+
 def _not_at_work(ledger: Ledger, subject: Subject, run_id: str | None, *also: str) -> str | None:
     """Why that isn't a run of the subject's session that may still act."""
     run = ledger.find("run", run_id)
@@ -149,9 +153,10 @@ def _owner_disagrees(ledger: Ledger, subject: Subject, entry: JournalEntry) -> s
     owner: Subject | None = subject
     if entry.machine == "run":
         owner = ledger.find("session", entry.chat_id) if subject.is_chats_own else ledger.find("task", entry.task_id)
-    if owner is None or owner.state == STOPPING:
+    never_started = entry.machine == "run" and not STARTED & {entry.source, entry.target}
+    if owner is None or owner.state == STOPPING or never_started:
         return None
-    turn = ledger.turns.first(owner.own_session or owner.first.id)
+    turn = ledger.turns.first(owner.first.id if owner.first.machine == "session" else _own_session(ledger, owner))
     if turn and owner.state not in (BUSY, WORKING) and not owner.ended:
         return f"{owner} is {owner.state} while {turn} is {turn.state}"
     if turn is None and owner.state in (BUSY, WORKING):
@@ -203,7 +208,7 @@ def _ends_untold(ledger: Ledger, task: Subject, entry: JournalEntry) -> str | No
 
 @_on(AT_STEP_END, "no-orphans", "task", *_endings("task"))
 def _leaves_orphan(ledger: Ledger, task: Subject, entry: JournalEntry) -> str | None:
-    own = task.own_session or ""
+    own = _own_session(ledger, task)
     left = ledger.turns.first(own) or ledger.queued.first(own) or ledger.outstanding.first(own)
     return left and f"{task} ends while {left} is {left.state}"
 
@@ -214,8 +219,8 @@ def _leaves_orphan(ledger: Ledger, task: Subject, entry: JournalEntry) -> str | 
 def _born_orphan(ledger: Ledger, work: Subject, entry: JournalEntry) -> str | None:
     if work.is_chats_own or work.ended or work.state == DEAD_LETTER or not work.chat.complete:
         return None
-    owner = ledger.owners.get(entry.session_id)
-    return None if owner else f"{work} is in session {quoted(entry.session_id)}, which no live task has"
+    owned = entry.session_id in ledger.owned
+    return None if owned else f"{work} is in session {quoted(entry.session_id)}, which no live task has"
 
 
 @_on(AT_ONCE, "live-author", "task", CREATE)
@@ -230,8 +235,9 @@ def _speaks_late(ledger: Ledger, message: Subject, entry: JournalEntry) -> str |
     task = ledger.find("task", entry.task_id)
     if entry.kind == "reply" and task and task.first.kind == "subagent":
         return f"{message} is a reply of {task}, a sub-agent"
-    if entry.run_id is None and task:  # a job's answer
-        return f"{message} is of {task}, which didn't succeed" if task.ended and task.state != SUCCEEDED else None
+    if entry.run_id is None and entry.task_id is not None:  # a job's answer
+        may_answer = task.state == SUCCEEDED if task else not message.chat.complete
+        return None if may_answer else f"{message} is of task {quoted(entry.task_id)}, which hasn't just succeeded"
     return _not_at_work(ledger, message, entry.run_id, SUCCEEDED)
 
 

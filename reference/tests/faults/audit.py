@@ -121,7 +121,7 @@ class Audit:
 
     def only_users_write_user_rows(self):
         submitted = {it["text"] for it in self.log["submitting"] if not it["job"]}
-        stored = Counter(row["text"] for row in self.history if row["type"] == "user_message")
+        stored = Counter(row.get("text") for row in self.history if row["type"] == "user_message")
         assert set(stored) <= submitted and set(stored.values()) <= {1}, "a user row is forged or doubled"
         for ack in self.log["accepted"]:
             if ack.get("key") in submitted:

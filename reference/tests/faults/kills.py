@@ -23,7 +23,6 @@ from pathlib import Path
 from faults.audit import Audit
 from faults.load import Load
 
-KILLS_PER_DATABASE = 100
 LIFE_SECONDS = 100  # a life that hangs is ended by its own alarm, which fails the run
 
 
@@ -57,6 +56,7 @@ class Life:
                 os._exit(1)
         os.close(writer)
         self.pipe = os.fdopen(reader)
+        self.follow(until="opening")
 
     def follow(self, *, until=None, records=None):
         for seen, line in enumerate(self.pipe, 1):
@@ -65,6 +65,11 @@ class Life:
                 self.phase = record["what"]
             if record["what"] == until or seen == records:
                 return
+
+    def time_to_open(self):
+        began = time.monotonic()
+        self.follow(until="open")
+        return time.monotonic() - began
 
     def end(self, *, kill):
         """Returns whether it died of our signal."""
@@ -77,19 +82,16 @@ class Life:
         return code != 0
 
 
-def torture(path, kills, seed):
+def torture(path, kills, seed, opening_seconds):
     """Returns the audit, and how many kills fell in each phase of a life."""
-    chance, log, phases, opening_seconds = random.Random(seed), [], Counter(), 0.02
+    chance, log, phases = random.Random(seed), [], Counter()
     for number in range(kills * 10):
         aim = chance.choices(["opening", "open", "closing"], [3, 6, 1])[0] if number else "opening"
         life = Life(path, f"{seed}.{number}", log, 3 if aim == "closing" else None)
-        life.follow(until="opening")
-        began = time.monotonic()
         if aim == "opening":
             time.sleep(chance.uniform(0, opening_seconds))
         else:
-            life.follow(until="open")
-            opening_seconds = time.monotonic() - began
+            opening_seconds = life.time_to_open()
             life.follow(**{"until": "closing"} if aim == "closing" else {"records": chance.randrange(1, 200)})
             time.sleep(chance.uniform(0, 0.03 if aim == "closing" else 0.003))
         if life.end(kill=True) and life.phase != "closed":
@@ -103,15 +105,20 @@ def torture(path, kills, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--per-database", type=int, default=100, help="the first is aimed at the file's creation")
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     logging.getLogger("errandry").setLevel(logging.ERROR)  # the load fails on purpose
     folder, totals = Path(tempfile.mkdtemp(prefix="errandry-kills-")), Counter()
     asyncio.run(live(folder / "warm.db", "warm", lambda record: None, 10))  # builds what is built on first use
-    for done in range(0, arguments.kills, KILLS_PER_DATABASE):
+    timed = Life(folder / "timed.db", "timed", [], 0)
+    creating_seconds = timed.time_to_open()
+    timed.end(kill=False)
+    for done in range(0, arguments.kills, arguments.per_database):
         path = folder / f"{done}.db"
         try:
-            audit, phases = torture(path, min(KILLS_PER_DATABASE, arguments.kills - done), f"{arguments.seed}.{done}")
+            kills = min(arguments.per_database, arguments.kills - done)
+            audit, phases = torture(path, kills, f"{arguments.seed}.{done}", creating_seconds)
         except AssertionError as broken:
             broken.add_note(f"The database is kept: {path}")
             raise

@@ -47,7 +47,6 @@ class Load:
         self.texts = (f"{seed}/{number}" for number in count())
         self.turns = {}
         self.tasks = []
-        self.answers = set()
         tools = [
             Tool(name, "A tool of the host's.", {"type": "object"}, self.tool, risky=name == "shell")
             for name in ("search", "shell")
@@ -63,16 +62,23 @@ class Load:
     async def pause(self):
         await asyncio.sleep(self.random.choice([0, 0, 0.001, 0.005]))
 
+    async def user(self, commands=None):
+        """Give that many commands, or go on for ever."""
+        for _ in count() if commands is None else range(commands):
+            with suppress(QueueFull, InvalidState, NotFound, StorageError):
+                await self.command(self.random.choice(CHATS))
+            await asyncio.sleep(self.random.uniform(0, 0.02))
+
     async def users(self, commands=None):
-        """Four users at once, who each give that many commands, or go on for ever."""
+        await asyncio.gather(*(self.user(commands) for _ in range(4)))
 
-        async def user():
-            for _ in count() if commands is None else range(commands):
-                with suppress(QueueFull, InvalidState, NotFound, StorageError):
-                    await self.command(self.random.choice(CHATS))
-                await asyncio.sleep(self.random.uniform(0, 0.02))
-
-        await asyncio.gather(*(user() for _ in range(4)))
+    async def rest(self):
+        """Return once the engine is up, and has nothing left to do."""
+        async with asyncio.timeout(30):
+            while True:
+                with suppress(StorageError):
+                    return await self.bot.idle()
+                await asyncio.sleep(0.005)
 
     async def command(self, chat):
         bot = self.bot
