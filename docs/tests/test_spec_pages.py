@@ -1,5 +1,6 @@
 """The prose of the specification keeps step with the code."""
 
+import json
 import re
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 import errandry
 from errandry.core.outbox import NOTICES
 from errandry_spec.requirements import AREAS, TAGS
+from errandry_spec.runs import RunBrief
 from errandry_spec.tools import TOOLS
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -35,6 +37,11 @@ def test_each_decision_has_a_rationale():
     assert re.findall(r"^## (\w\d):", PAGES["rationale"], re.MULTILINE) == [tag for tag in TAGS if tag[0] != "S"]
 
 
+def test_the_example_brief_is_whole_and_valid():
+    example = PAGES["executors"].split("```json")[1].split("```")[0]
+    assert RunBrief.model_validate_json(example).model_dump(mode="json") == json.loads(example)
+
+
 def test_the_notices_are_the_engines():
     assert first_column("codes", "Notices") == set(NOTICES)
 
@@ -58,4 +65,4 @@ def test_each_limit_that_is_named_is_a_setting():
     named = set(
         re.findall(r"`(max_\w+|\w+_(?:timeout|grace|backoff|after)_seconds)`", PROSE.replace(PAGES["wire"], ""))
     )
-    assert named - set(errandry.Config.model_fields) == {"max_steps"}  # a reason code
+    assert named - set(errandry.Config.model_fields) == {"max_steps"}  # a reason
