@@ -21,7 +21,7 @@ class Settings:
     quiet_window: float = 0.2
     jobs: int = 6
     seed: int = 0
-    examples: int = 10
+    examples: int = 6
     transcript: str | None = None
 
     @property

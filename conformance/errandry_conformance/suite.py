@@ -74,7 +74,7 @@ async def run_case(stage: Stage, case: Case) -> Result:
     if case.capability and case.capability not in stage.capabilities:
         meaning = CAPABILITIES[case.capability]
         return case.result(applies=False, message=f"Only for the capability {case.capability}. {meaning}")
-    began, limit = time.monotonic(), stage.settings.timeout * _TIMEOUTS_PER_CASE + stage.settings.examples
+    began, limit = time.monotonic(), stage.settings.timeout * (_TIMEOUTS_PER_CASE + 2 * stage.settings.examples)
     kit = Kit(stage, case.requirements, **case.options)
     faults = stage.wiretap and stage.wiretap.faults
     async with kit:

@@ -6,8 +6,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,8 +28,11 @@ def supervise(
     began = time.monotonic()
     latest: dict[str, Any] = {}
     results: dict[str, Result] = {}
-    with TemporaryDirectory(prefix="errandry-", ignore_cleanup_errors=True) as folder:
-        for news in _news(settings, Path(folder)):
+    with (
+        TemporaryDirectory(prefix="errandry-", ignore_cleanup_errors=True) as folder,
+        closing(_news(settings, Path(folder))) as stream,
+    ):
+        for news in stream:
             latest |= news
             if "notice" in news:
                 on_notice(news["notice"])
@@ -62,7 +65,7 @@ def _why_unfinished(latest: dict[str, Any]) -> tuple[str, dict[str, str]]:
     return "", {"blocked_by": STAYS_UP, "expected": unmet.expected, "happened": unmet.happened, "message": str(unmet)}
 
 
-def _news(settings: Settings, folder: Path) -> Iterator[dict[str, Any]]:
+def _news(settings: Settings, folder: Path) -> Generator[dict[str, Any], None, None]:
     """What the worker tells, and last what it printed. Files can't be held open by a stray process, as pipes can."""
     news_path, output_path = folder / "news", folder / "output"
     news_path.touch()

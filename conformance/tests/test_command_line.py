@@ -145,6 +145,19 @@ def test_blocking_the_loop_is_a_failure_that_leaves_no_process(kit, tmp_path):
     assert has_ended(int((tmp_path / "pid").read_text()))
 
 
+@pytest.mark.skipif(os.name == "nt", reason="it asks ps about the process")
+def test_terminating_the_kit_leaves_no_node(tmp_path):
+    node = shlex.join(
+        [sys.executable, "-c", "import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(60)"]
+    )
+    pid = tmp_path / "pid"
+    with subprocess.Popen([sys.executable, "-m", "errandry_conformance", "--command", node], cwd=tmp_path) as kit:
+        while kit.poll() is None and not (pid.exists() and pid.read_text()):
+            time.sleep(0.02)
+        kit.terminate()
+    assert kit.returncode == 130 and has_ended(int(pid.read_text()))
+
+
 def test_an_executors_text_stays_text(kit, tmp_path):
     code, shown, _ = kit("--executor", "mine:Hostile", "--junit", "junit.xml", "--html", "page.html")
     assert code == 1 and "[bold]junk" in shown and "\x1b" not in shown

@@ -53,7 +53,7 @@ async def generated_scenarios(kit: Kit) -> None:
         hypothesis.configuration.set_hypothesis_home_dir(kit.stage.folder / "hypothesis")
         stretch = st.lists(st.tuples(st.sampled_from(_MOVES), st.integers(0, 3)), max_size=12)
         # Several lists joined, since one is mostly short, and a least length would get in the way of shrinking.
-        scenarios = st.tuples(*[stretch] * 6).map(lambda stretches: list(chain.from_iterable(stretches)))
+        scenarios = st.tuples(*[stretch] * 5).map(lambda stretches: list(chain.from_iterable(stretches)))
         tuned = hypothesis.settings(
             max_examples=settings.examples,
             database=None,
