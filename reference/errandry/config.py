@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from errandry.errors import InvalidArgument
-from errandry_spec.values import Model, explain
+from errandry_spec.values import MAX_JSON_CHARACTERS, Model, explain
 
 Lane = Literal["main", "subagent", "cron"]
 Feature = Literal["fork", "foreground", "batch", "steering", "signals", "sleep"]
@@ -58,7 +58,9 @@ class Config(Model):
     max_signals_per_minute: Count = Field(default=10, description="From one task.")
     max_summary_chars: Count = Field(default=4000, description="The text of one event.")
     max_batch_chars: Count = Field(default=32_000, description="The events of one turn; a page of a result; a fork.")
-    max_text_bytes: int = Field(default=4 * 2**20, ge=1, le=2**27, description="Any one text or JSON value.")
+    max_text_bytes: int = Field(
+        default=4 * 2**20, ge=1, le=MAX_JSON_CHARACTERS, description="Any one text or JSON value."
+    )
     stale_after_seconds: Duration = Field(default=86_400, description="Older work isn't run on restart, or sent.")
     retention_days: Duration = Field(
         default=14, description="For ended tasks and their sessions; never a chat's history."

@@ -1,44 +1,60 @@
 """Text and JSON as every party can store and send them."""
 
 import math
-from collections.abc import Iterator, Mapping
-from itertools import count
+import re
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 MAX_JSON_DEPTH = 64
 MAX_JSON_VALUES = 1_000_000
+MAX_JSON_CHARACTERS = 2**27
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def mend(text: str) -> str:
     """Replace lone surrogates, which UTF-8 can't hold, with U+FFFD."""
-    return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
 def plain(value: object) -> Any:
     """Copy `value` as plain JSON with mended strings, or raise `ValueError`."""
-    return _copy(value, 0, count())
+    return _Copier().copy(value, 0)
 
 
-def _copy(node: object, depth: int, values: Iterator[int]) -> Any:
-    if next(values) == MAX_JSON_VALUES:
-        raise ValueError(f"holds more than {MAX_JSON_VALUES:,} values")
-    if isinstance(node, str):
-        return mend(node)
-    if isinstance(node, int) and node.bit_length() > 1024:
-        raise ValueError("holds a number that is too large")
-    if node is None or isinstance(node, int) or (isinstance(node, float) and math.isfinite(node)):
-        return node
-    if depth == MAX_JSON_DEPTH:
-        raise ValueError(f"is nested more than {MAX_JSON_DEPTH} levels deep")
-    if isinstance(node, list | tuple):
-        return [_copy(member, depth + 1, values) for member in node]
-    if isinstance(node, Mapping):
-        if not all(isinstance(key, str) for key in node):
+class _Copier:
+    """It counts as it goes, since one object that is referred to many times can stand for a huge text."""
+
+    values = characters = 0
+
+    def copy(self, node: object, depth: int) -> Any:
+        self.values += 1
+        if self.values > MAX_JSON_VALUES:
+            raise ValueError(f"holds more than {MAX_JSON_VALUES:,} values")
+        if isinstance(node, str):
+            return self._text(node)
+        if isinstance(node, int) and node.bit_length() > 1024:
+            raise ValueError("holds a number that is too large")
+        if node is None or isinstance(node, int) or (isinstance(node, float) and math.isfinite(node)):
+            return node
+        if depth == MAX_JSON_DEPTH:
+            raise ValueError(f"is nested more than {MAX_JSON_DEPTH} levels deep")
+        if isinstance(node, list | tuple):
+            return [self.copy(member, depth + 1) for member in node]
+        if isinstance(node, Mapping):
+            return {self._text(key): self.copy(member, depth + 1) for key, member in node.items()}
+        raise ValueError(f"holds {node if isinstance(node, float) else type(node).__name__}, which is not JSON")
+
+    def _text(self, text: object) -> str:
+        if not isinstance(text, str):
             raise ValueError("holds an object key that is not a string")
-        return {mend(key): _copy(member, depth + 1, values) for key, member in node.items()}
-    raise ValueError(f"holds {node if isinstance(node, float) else type(node).__name__}, which is not JSON")
+        self.characters += len(text)
+        if self.characters > MAX_JSON_CHARACTERS:
+            raise ValueError(f"holds more than {MAX_JSON_CHARACTERS:,} characters")
+        return mend(text)
 
 
 def explain(error: ValidationError) -> str:

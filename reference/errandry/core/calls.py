@@ -72,7 +72,7 @@ def close_open_calls(world: World, run: Run) -> None:
 def _pair(world: World, run: Run, call_id: str, result: str, data: object = None) -> None:
     name = run.open_calls.pop(call_id)
     history.write(world, run, "tool_result", result, call_id=call_id, name=name, data=data)
-    run.last_said = None
+    run.called_since_said = True
     world.save(run)
 
 
@@ -90,6 +90,7 @@ def record(world: World, run_id: str, row: Record) -> None:
     written = history.write(world, run, row.type, row.text, data=row.data, call_id=row.call_id, name=row.name)
     if row.type == "assistant_message" and row.text:
         run.last_said, run.answer = written, history.answer_in(world, written)
+        run.called_since_said = False
     world.save(run)
 
 

@@ -260,6 +260,7 @@ class Run(Execution):
         self.followers: list[Run] = []
         self.earlier_spawns = self.spawned
         self.last_said: Row | None = None
+        self.called_since_said = False
 
     @property
     def lane(self) -> Lane:

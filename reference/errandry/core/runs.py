@@ -114,7 +114,8 @@ def _record_answer(world: World, run: Run, result: RunResult) -> Row | None:
         return None
     unfinished = run.state != SUCCEEDED
     marks = {"data": result.data, "partial": unfinished, "undelivered": unfinished and run.task_id is None}
-    if (row := run.last_said) and row.item.text == text and result.data is None:
+    row = run.last_said if run.yielded or not run.called_since_said else None
+    if row and row.item.text == text and result.data is None:
         # A loop that records as it goes has written its answer already. That row's data stays its own.
         row = history.rewrite(world, row, **marks | {"data": row.item.data})
     else:

@@ -1,6 +1,7 @@
 """A run's cancellation token."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -36,7 +37,16 @@ class CancellationToken:
 
     def on_cancel(self, callback: Callable[[str], object]) -> None:
         """Call `callback` with the reason, on the thread that sets the token, or now if it is set."""
-        self._reason.add_done_callback(lambda reason: callback(reason.result()))
+
+        def contained(reason: Future[str]) -> None:
+            try:
+                callback(reason.result())
+            except KeyboardInterrupt:
+                raise
+            except BaseException:  # it runs inside the engine's writer, which every chat depends on
+                logging.getLogger("errandry").exception("a cancellation callback raised")
+
+        self._reason.add_done_callback(contained)
 
     async def wait(self) -> str:
         """Return the reason once the token is set."""

@@ -68,7 +68,7 @@ def _as_text(value: Any) -> str:
 def _as_object(arguments: Any) -> Any:
     """SDKs pass the model's arguments on as JSON text."""
     if not isinstance(arguments, str):
-        return {} if arguments is None else arguments
+        return arguments
     try:
         return plain(json.loads(arguments.strip() or "{}"))
     except (ValueError, RecursionError) as error:
@@ -190,13 +190,13 @@ class RunLink:
         return [item for item in rows if item.id not in inputs][-(limit or 0) :]
 
     async def _call(self, call: Call, request: CallTool) -> Any:
-        name, text = request.name[:200], _as_text({} if request.arguments is None else request.arguments)
+        name, arguments = request.name[:200], {} if request.arguments is None else request.arguments
         call.id = request.call_id or ""
         call.needs_permit = name in self._host_tools or name == "agent_stop"
         try:
-            require_fit(self._engine.config, arguments=text)
-            self._engine.step(calls.open_call, call, name, text)
-            result = await self._perform(call, name, _as_object(request.arguments))
+            require_fit(self._engine.config, arguments=arguments)
+            self._engine.step(calls.open_call, call, name, _as_text(arguments))
+            result = await self._perform(call, name, _as_object(arguments))
         except (ToolError, RunEnded, TooLarge) as error:
             result = _as_error(error)
         except (StorageError, Closed):

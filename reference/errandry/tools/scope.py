@@ -2,12 +2,14 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from errandry.core import mail
 from errandry.core.records import Call, Chat, Run, Task
 from errandry.core.world import World
 from errandry.errors import RunEnded
+from errandry.runtime.background import in_thread
 from errandry.runtime.engine import Engine
 from errandry.runtime.observers import Observers
 from errandry.store import queries
@@ -20,6 +22,7 @@ from errandry_spec.runs import RunBrief
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_SCANNED_INLINE_CHARS = 32_768
 
 HistoryReader = Callable[[str, int], Awaitable[Sequence[Item] | None]]
 """Gives a session's newest rows, up to a limit and oldest first; or None to use the engine's own."""
@@ -76,4 +79,9 @@ class Scope:
     async def safe_history(self, session_id: str, limit: int) -> list[dict[str, Any]]:
         owner = await self.readable(session_id)
         rows = await self.shared_history(session_id, owner.generation, limit)
-        return redaction.safe_rows(rows, self.engine.config.max_batch_chars)
+        return await self.redacted(redaction.safe_rows, rows)
+
+    async def redacted(self, view: Callable[[Sequence[Item], int], T], rows: Sequence[Item]) -> T:
+        """Much text is scanned in a thread, so that other chats aren't stalled."""
+        scan = partial(view, rows, self.engine.config.max_batch_chars)
+        return await in_thread(scan) if sum(len(row.text) for row in rows) > _SCANNED_INLINE_CHARS else scan()

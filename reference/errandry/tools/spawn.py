@@ -49,7 +49,7 @@ async def _spawn(
 
 
 async def _order(scope: Scope, errand: Errand) -> spawning.Order:
-    run, config = scope.run, scope.engine.config
+    run = scope.run
     agent = scope.agents.get(errand.agent or "")
     if errand.agent and agent is None:
         raise ToolError(f"agent: should be left out, or one of {list(scope.agents)}", "invalid_arguments")
@@ -58,7 +58,7 @@ async def _order(scope: Scope, errand: Errand) -> spawning.Order:
     context = spec.handoff_summary
     if spec.context_mode == "fork":
         rows = await scope.shared_history(run.session_id, run.generation, MAX_FORKED_ROWS)
-        context = redaction.transcript(rows, config.max_batch_chars)
+        context = await scope.redacted(redaction.transcript, rows)
     tools = await _tools(scope, spec, agent)
     return spawning.Order(spec, tools, agent, context, errand.idempotency_key, errand.delivery == "steer")
 

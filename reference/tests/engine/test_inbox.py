@@ -165,6 +165,18 @@ async def test_a_yields_timeout_wakes_under_the_origin_that_yielded(rig, restart
     assert await woken.error("agent_spawn", task="third") == "origin_limit"
 
 
+async def test_the_text_of_the_step_that_yields_is_stored_once(rig):
+    bot = await rig.open()
+    turn = await rig.user()
+    await turn.ctx.record("assistant_message", "back soon")
+    await turn.spawn()
+    await turn.call("agent_yield")
+    await turn.end("back soon")
+    assert (
+        [row.text for row in await bot.history("chat") if row.type == "assistant_message"] == rig.said == ["back soon"]
+    )
+
+
 async def test_a_yield_with_nothing_to_wait_for_leaves_the_turn_going(rig):
     await rig.open()
     turn = await rig.user()
