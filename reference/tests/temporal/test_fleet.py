@@ -16,7 +16,7 @@ CHILDREN = int(os.environ.get("ERRANDRY_FLEET_CHILDREN", "60"))
 
 @pytest.mark.timeout(600)
 def test_the_conformance_suite_passes_with_workers_in_processes_of_their_own(server, tmp_path):
-    options = ["--executor", "temporal.fleet:executor", "--json", tmp_path / "report.json"]
+    options = ["--executor", "temporal.fleet:executor", "--timeout", "30", "--json", tmp_path / "report.json"]
     subprocess.run([sys.executable, "-m", "errandry_conformance", *options], cwd=Path(__file__).parents[1], check=True)
     assert {case["outcome"] for case in json.loads((tmp_path / "report.json").read_text())["cases"]} == {"passed"}
 

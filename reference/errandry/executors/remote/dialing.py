@@ -46,7 +46,8 @@ async def dial(node: Node, url: str, *, token: str | None = None, ssl: SSLContex
                         await node.uplink.serve(over_websocket(socket), redials=True)
                     finally:
                         with suppress(TimeoutError):
-                            await asyncio.wait_for(socket.close(), _CLOSE_SECONDS)
+                            async with asyncio.timeout(_CLOSE_SECONDS):
+                                await socket.close()
                     if socket.close_code == aiohttp.WSCloseCode.MESSAGE_TOO_BIG:
                         log.warning("a message was too large for the engine or a proxy, so this node's runs are lost")
                         node.uplink.give_up()  # a resend would close every later connection too

@@ -65,7 +65,8 @@ class Node:
         for run in self.runs.values():
             run.cancel("node_shutdown", "lost")
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._runs_over(), _CLEAN_UP_SECONDS)
+            async with asyncio.timeout(_CLEAN_UP_SECONDS):
+                await self._runs_over()
 
     async def close(self) -> None:
         """Cancel every run without a word to the engine, and give the agents a moment to clean up."""

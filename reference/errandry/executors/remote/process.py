@@ -91,7 +91,8 @@ async def _run_once(
         stdin.close()
         try:
             with suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), _EXIT_SECONDS)
+                async with asyncio.timeout(_EXIT_SECONDS):
+                    await process.wait()
         finally:
             status = process.returncode
             await _kill(process, stdout)

@@ -149,7 +149,8 @@ class TemporalWorker:
         uplink = self._node.uplink
         with suppress(RunEnded, TimeoutError):
             if not uplink.connected.is_set():
-                await asyncio.wait_for(uplink.connected.wait(), offer.window_seconds)
+                async with asyncio.timeout(offer.window_seconds):
+                    await uplink.connected.wait()
             await uplink.request("claim", wire.RunParams(run_id=offer.run_id)).answer
         run = self._claims[offer.run_id]
         if run is None:
