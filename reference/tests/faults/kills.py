@@ -18,6 +18,7 @@ import tempfile
 import time
 import traceback
 from collections import Counter
+from itertools import count
 from pathlib import Path
 
 from faults.audit import Audit
@@ -39,17 +40,23 @@ async def live(path, seed, witness, commands):
 
 
 class Life:
-    """A forked bot, whose log is appended to `log`."""
+    """A forked bot, whose log is appended to `log`. It may kill itself the instant that it has logged a record."""
 
-    def __init__(self, path, seed, log, commands):
+    def __init__(self, path, seed, log, commands, last_record=None):
         reader, writer = os.pipe()
-        self.log, self.phase = log, None
+        self.log, self.phase, numbers = log, None, count(1)
+
+        def witness(record):
+            os.write(writer, f"{json.dumps(record)}\n".encode())  # a short write to a pipe is atomic
+            if next(numbers) == last_record:
+                os.kill(os.getpid(), signal.SIGKILL)
+
         self.pid = os.fork()
         if self.pid == 0:
             try:
                 os.close(reader)
                 signal.alarm(LIFE_SECONDS)
-                asyncio.run(live(path, seed, lambda it: os.write(writer, f"{json.dumps(it)}\n".encode()), commands))
+                asyncio.run(live(path, seed, witness, commands))
                 os._exit(0)
             finally:
                 traceback.print_exc()
@@ -60,7 +67,7 @@ class Life:
 
     def follow(self, *, until=None, records=None):
         for seen, line in enumerate(self.pipe, 1):
-            self.log.append(record := json.loads(line))  # a short write to a pipe is atomic
+            self.log.append(record := json.loads(line))
             if record["what"] in ("opening", "open", "closing", "closed"):
                 self.phase = record["what"]
             if record["what"] == until or seen == records:
@@ -84,20 +91,21 @@ class Life:
 
 def torture(path, kills, seed, opening_seconds):
     """Returns the audit, and how many kills fell in each phase of a life."""
-    chance, log, phases = random.Random(seed), [], Counter()
-    for number in range(kills * 10):
-        aim = chance.choices(["opening", "open", "closing"], [3, 6, 1])[0] if number else "opening"
-        life = Life(path, f"{seed}.{number}", log, 3 if aim == "closing" else None)
+    chance, log, phases, lives = random.Random(seed), [], Counter(), count()
+    while phases.total() < kills:
+        # An acknowledgement that comes too early is ahead of the disk only briefly, so some kills aim right at one.
+        aim = chance.choices(["opening", "load", "record", "closing"], [3, 3, 3, 1])[0] if log else "opening"
+        records = chance.randrange(3, 200)
+        commands = 3 if aim == "closing" else None
+        life = Life(path, f"{seed}.{next(lives)}", log, commands, records if aim == "record" else None)
         if aim == "opening":
             time.sleep(chance.uniform(0, opening_seconds))
         else:
             opening_seconds = life.time_to_open()
-            life.follow(**{"until": "closing"} if aim == "closing" else {"records": chance.randrange(1, 200)})
+            life.follow(until="closing", records=records if aim == "load" else None)
             time.sleep(chance.uniform(0, 0.03 if aim == "closing" else 0.003))
         if life.end(kill=True) and life.phase != "closed":
             phases[life.phase] += 1
-        if phases.total() == kills:
-            break
     Life(path, f"{seed}.last", log, 0).end(kill=False)
     return Audit(path, log).check(), phases
 

@@ -110,6 +110,15 @@ async def test_what_a_cancelled_take_of_steering_took_comes_with_the_next(rig):
     assert [item.text for item in await turn.ctx.take_steering()] == ["and also"]
 
 
+async def test_a_result_that_a_cancelled_take_of_steering_took_isnt_consumed_unseen(rig):
+    await rig.open(features=ALL_FEATURES)
+    turn = await rig.user()
+    await (await turn.child(delivery="steer")).end("found")
+    assert await was_cancelled(0, turn.ctx.take_steering())
+    await turn.end("done")
+    assert (await rig.turn()).texts == ["found"]
+
+
 async def test_a_call_from_another_thread_is_refused_and_changes_nothing(rig):
     await rig.open()
     with pytest.raises(InvalidState, match="run_coroutine_threadsafe"):
