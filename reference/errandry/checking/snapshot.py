@@ -2,6 +2,8 @@
 
 import io
 import pickle
+from functools import cache
+from importlib import import_module
 from typing import Any, ClassVar
 
 from errandry.checking.model import Model
@@ -10,6 +12,15 @@ from errandry.core.records import Address, Answer, Row
 from errandry_spec.models import AgentRunKind, Item, Spend, SubagentSpec
 
 _IMMUTABLE = (Config, SubagentSpec, Spend, Item, Address, Answer, Row, AgentRunKind)
+
+
+@cache
+def _find_class(module: str, name: str) -> Any:
+    return getattr(import_module(module), name)
+
+
+class _Unpickler(pickle.Unpickler):
+    find_class = staticmethod(_find_class)  # importing each class anew would take much of a copy's time
 
 
 class Snapshot:
@@ -32,7 +43,7 @@ class Snapshot:
 
     def copy(self) -> Model:
         Snapshot.in_use = self._shared
-        model: Model = pickle.loads(self._pickled)
+        model: Model = _Unpickler(io.BytesIO(self._pickled)).load()
         return model
 
 
