@@ -53,3 +53,9 @@ def take(world: World, run_id: str) -> list[Item]:
         )
         items.append(history.append_to(world, run, warning).item)
     return items
+
+
+def give_back(world: World, run_id: str, event_ids: list[str]) -> None:
+    """The agent never saw these events, so its success mustn't consume them."""
+    if run := calls.started(world, run_id):
+        inbox.release(world, run, [run.leases[id] for id in event_ids if id in run.leases], "call_cancelled")

@@ -174,11 +174,17 @@ class RunLink:
         await asyncio.sleep(0)
 
     async def _take_steering(self) -> list[Item]:
-        """They are kept until they are on disk, so that a take that is cancelled leaves them for the next."""
+        """A take that is cancelled gives its events back, and leaves the rest for the next take."""
+        run_id = self._live.record.id
         try:
-            self._steering += map(views.item, self._engine.step(steering.take, self._live.record.id))
+            self._steering += map(views.item, self._engine.step(steering.take, run_id))
         finally:
-            await self._engine.durable()
+            try:
+                await self._engine.durable()
+            except asyncio.CancelledError:
+                self._engine.tell(steering.give_back, run_id, [item.id for item in self._steering])
+                self._steering = [item for item in self._steering if item.attempt is None]
+                raise
         taken, self._steering = self._steering, []
         return taken
 
