@@ -1,4 +1,4 @@
-"""`errandry-conformance`."""
+"""`errandry-conformance`. Whatever loads the engine is imported late, so that the worker can start first."""
 
 import argparse
 import math
@@ -9,9 +9,9 @@ from dataclasses import fields
 from pathlib import Path
 
 from errandry_conformance import known_failures
-from errandry_conformance.reports import files, terminal
+from errandry_conformance.results import Report
 from errandry_conformance.settings import Settings
-from errandry_conformance.supervisor import supervise
+from errandry_conformance.supervisor import Progress, supervise
 from errandry_spec.requirements import CAPABILITIES
 
 _INTERRUPTED = 130
@@ -70,21 +70,32 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         known = known_failures.read(options.known_failures) if options.known_failures else []
         if options.list:
-            from errandry_conformance.cases import select  # late, since only the worker needs the engine otherwise
+            from errandry_conformance.cases import select
+            from errandry_conformance.reports.terminal import show_cases
 
-            terminal.show_cases([case.result() for case in select(settings.case, on_node=True)])
+            show_cases([case.result() for case in select(settings.case, on_node=True)])
             return 0
     except (OSError, UnicodeError, LookupError) as error:
         parser().error(str(error))
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with terminal.progress(settings.target) as (on_notice, on_progress):
-            report = supervise(settings, on_notice, on_progress)
+        report = supervise(settings, _progress)
     except KeyboardInterrupt:
         return _INTERRUPTED
     finally:
         signal.signal(signal.SIGTERM, previous)
-    report = known_failures.applied(report, known, every_case=not settings.case)
+    return _publish(known_failures.applied(report, known, every_case=not settings.case), options)
+
+
+def _progress(target: str) -> Progress:
+    from errandry_conformance.reports import terminal
+
+    return terminal.progress(target)
+
+
+def _publish(report: Report, options: argparse.Namespace) -> int:
+    from errandry_conformance.reports import files, terminal
+
     for path, render in ((options.json, files.as_json), (options.junit, files.as_junit), (options.html, files.as_html)):
         if path:
             path.write_text(render(report), encoding="utf-8", errors="replace")

@@ -1,10 +1,7 @@
 """The host that a case plays: its chat service, its tools and its disk."""
 
 import asyncio
-import sqlite3
 from collections.abc import Iterable, Sequence
-from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 from errandry import OrchestrationPolicy, Outbound, RunContext, Tool
@@ -14,11 +11,6 @@ from errandry_conformance.model import Json
 from errandry_conformance.timeline import Timeline
 
 _TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
-# A case's crash is a copy of what was committed, so nothing needs flushing.
-_UNFLUSHED = {
-    "PRAGMA journal_mode = WAL": "PRAGMA journal_mode = MEMORY",
-    "PRAGMA synchronous = FULL": "PRAGMA synchronous = OFF",
-}
 
 
 class Host:
@@ -75,21 +67,34 @@ class OpenPolicy(OrchestrationPolicy):
 
 
 class Disk(InlineDriver):
-    """With no thread, the orchestrator is at rest as soon as its event loop is."""
+    """A database in memory. With no thread, its orchestrator is at rest as soon as the event loop is."""
 
     uses = 0
     commits = 0
+    _exists = False
+
+    async def connect(self, uri: str) -> None:
+        if not self._exists:
+            await super().connect("file::memory:")
+        self._exists = True
+
+    async def close(self) -> None:
+        """What was committed stays, until `destroy`."""
+
+    async def destroy(self) -> None:
+        await super().close()
 
     async def fetch(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         self.uses += 1
-        return await super().fetch(_UNFLUSHED.get(sql, sql), parameters)
+        return await super().fetch(sql, parameters)
 
     async def transact(self, statements: Iterable[Statement]) -> None:
         self.uses += 1
         await super().transact(statements)
         self.commits += 1
 
-    def copy_to(self, path: Path) -> None:
-        with closing(sqlite3.connect(path)) as copy:
-            copy.execute("PRAGMA synchronous = OFF")
-            self._db.backup(copy)
+    async def copy(self) -> "Disk":
+        copy = Disk()
+        await copy.connect("")
+        self._db.backup(copy._db)
+        return copy

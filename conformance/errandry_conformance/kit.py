@@ -38,7 +38,7 @@ class Kit:
         self._requirements = requirements
         self._extras = {name: options.pop(name) for name in ("agents", "policy") if name in options}
         self.config = Config(**options)
-        self._path = stage.folder / f"{self.chat}.db"
+        self._disk = Disk()
         self._begun: list[asyncio.Task[Any]] = []
 
     async def __aenter__(self) -> Self:
@@ -107,9 +107,9 @@ class Kit:
         """As `kill -9` and a restart: a new orchestrator opens what the old one had committed."""
         await self.settle()
         self.timeline.note("case", f"the orchestrator crashes, and is down for {down_for:g} s")
-        self._path = self._path.with_stem(f"{self._path.stem}+")
-        self._disk.copy_to(self._path)
+        committed = await self._disk.copy()
         await self._dismiss()
+        self._disk = committed
         self.clock.advance(down_for)
         await self._open()
 
@@ -255,10 +255,10 @@ class Kit:
         return self.turns[-1]
 
     async def _open(self) -> None:
-        self._disk, self._commits_read = Disk(), 0
+        self._commits_read = -1
         self._witness = Witness(self.stage.executor, self._hand_over)
         self.bot = Orchestrator(
-            Database(self._path, self._disk),
+            Database(self.stage.folder / self.chat, self._disk),  # the file stays empty
             executor=self._witness,
             deliver=self.host.deliver,
             tools=self.host.tools,
@@ -277,6 +277,7 @@ class Kit:
             if turn.cancelled:
                 turn.abandon()
         await self.bot.close(0)
+        await self._disk.destroy()
         self.host.outage, self.host.offered = outage, offered
         for turn in self.turns:
             turn.abandon()

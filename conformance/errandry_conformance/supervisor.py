@@ -6,8 +6,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Generator
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,18 +21,21 @@ from errandry_conformance.settings import Settings
 _WORKER = "import sys; from errandry_conformance.worker import main; main(*sys.argv[1:])"
 _OUTPUT_BYTES = 2000
 
+Progress = AbstractContextManager[tuple[Callable[[str], object], Callable[[int, int], object]]]
+"""Gives the functions that show a notice, and how many of the cases are done."""
 
-def supervise(
-    settings: Settings, on_notice: Callable[[str], object], on_progress: Callable[[int, int], object]
-) -> Report:
+
+def supervise(settings: Settings, progress: Callable[[str], Progress]) -> Report:
+    """`progress` is called once the worker is under way, so that what it imports costs no time."""
     began = time.monotonic()
     latest: dict[str, Any] = {}
     results: dict[str, Result] = {}
     with (
         TemporaryDirectory(prefix="errandry-", ignore_cleanup_errors=True) as folder,
-        closing(_news(settings, Path(folder))) as stream,
+        _worker(settings, Path(folder)) as worker,
+        progress(settings.target) as (on_notice, on_progress),
     ):
-        for news in stream:
+        for news in _news(worker, Path(folder)):
             latest |= news
             if "notice" in news:
                 on_notice(news["notice"])
@@ -65,33 +68,40 @@ def _why_unfinished(latest: dict[str, Any]) -> tuple[str, dict[str, str]]:
     return "", {"blocked_by": STAYS_UP, "expected": unmet.expected, "happened": unmet.happened, "message": str(unmet)}
 
 
-def _news(settings: Settings, folder: Path) -> Generator[dict[str, Any], None, None]:
-    """What the worker tells, and last what it printed. Files can't be held open by a stray process, as pipes can."""
-    news_path, output_path = folder / "news", folder / "output"
-    news_path.touch()
-    with output_path.open("a+b") as output, news_path.open(encoding="utf-8") as news:
+@contextmanager
+def _worker(settings: Settings, folder: Path) -> Iterator[subprocess.Popen[bytes]]:
+    """It writes to files, which a stray process can't hold open as it can a pipe."""
+    (folder / "news").touch()
+    (folder / "news.stacks").touch()
+    with (folder / "output").open("ab") as output:
         worker = subprocess.Popen(
-            [sys.executable, "-u", "-P", "-c", _WORKER, json.dumps(asdict(settings)), news_path],
+            [sys.executable, "-u", "-P", "-c", _WORKER, json.dumps(asdict(settings)), folder / "news"],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             env=os.environ | {"TMPDIR": str(folder)},
             start_new_session=True,
         )
-        try:
-            unread, running = "", True
-            while running:
-                time.sleep(0.02)
-                running = worker.poll() is None
-                *lines, unread = (unread + news.read()).split("\n")
-                yield from map(json.loads, lines)
-        finally:
-            _end(worker)
+    try:
+        yield worker
+    finally:
+        _end(worker)
+
+
+def _news(worker: subprocess.Popen[bytes], folder: Path) -> Iterator[dict[str, Any]]:
+    """What the worker tells, and last what it printed."""
+    with (folder / "news").open(encoding="utf-8") as news:
+        unread, running = "", True
+        while running:
+            time.sleep(0.02)
+            running = worker.poll() is None
+            *lines, unread = (unread + news.read()).split("\n")
+            yield from map(json.loads, lines)
+    # The watchdog lists the main thread last, with its innermost frame first.
+    frames = (folder / "news.stacks").read_text(errors="replace").rpartition("first):")[2].strip()
+    with (folder / "output").open("rb") as output:
         output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
-        # The watchdog lists the main thread last, with its innermost frame first.
-        stack = news_path.with_suffix(".stacks")
-        frames = stack.read_text(errors="replace").rpartition("first):")[2].strip() if stack.exists() else ""
-        yield {"output": output.read().decode(errors="replace"), "stack": frames.partition("\n")[0]}
+        yield {"output": output.read(_OUTPUT_BYTES).decode(errors="replace"), "stack": frames.partition("\n")[0]}
 
 
 def _end(worker: subprocess.Popen[bytes]) -> None:

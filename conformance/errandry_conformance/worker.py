@@ -5,6 +5,7 @@ Its arguments are the settings as JSON, and the file to which it appends its new
 
 import asyncio
 import faulthandler
+import gc
 import json
 import logging
 import os
@@ -58,6 +59,7 @@ async def _work(settings: Settings, tell: Callable[..., None], stacks: IO[str]) 
 def main(settings: str, news_path: str) -> NoReturn:
     logging.getLogger("errandry").setLevel(logging.CRITICAL)  # cases make runs, sends and cancels fail on purpose
     faulthandler.enable()
+    gc.set_threshold(50_000)  # the process is short-lived, and saves a twentieth of its time
     with open(news_path, "a", buffering=1, encoding="utf-8") as news, open(f"{news_path}.stacks", "w") as stacks:
         work = _work(Settings(**json.loads(settings)), lambda **fields: print(json.dumps(fields), file=news), stacks)
         try:

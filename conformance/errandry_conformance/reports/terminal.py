@@ -20,7 +20,6 @@ _LAST_MOMENTS = 6
 
 @contextmanager
 def progress(target: str) -> Iterator[tuple[Callable[[str], object], Callable[[int, int], object]]]:
-    """Gives the functions that show a notice, and how many of the cases are done."""
     console = new_console()
     console.print(block(f"Testing {target}", "bold"))
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
