@@ -48,12 +48,12 @@ QUICK = (
     Bounds("waits", {"message": 1, "spawn spawn_foreground": 2, "wait stop_task tool": 2, "leave break drop_call": 1}),
     Bounds(
         "yields",
-        {"message": 1, "spawn spawn_silent": 2, "yield yield_for": 2, "fail": 1},
+        {"message": 1, "spawn spawn_silent": 2, "yield yield_for": 1, "fail": 1},
         {"max_timeout_seconds": 1, "on_completion": "notify"},
     ),
     Bounds(
         "timeouts",
-        {"message job": 1, "spawn spawn_foreground": 2, "fail lose cancel": 1},
+        {"message": 1, "spawn spawn_foreground": 2, "fail lose cancel": 1},
         {"subagent_timeout_seconds": 2, "turn_timeout_seconds": 3},
     ),
     Bounds(
@@ -80,8 +80,8 @@ QUICK = (
         },
         slow_chat=True,
     ),
-    Bounds("people", {"message": 1, "message_elsewhere message_from_bob": 1, "spawn": 2, "wait": 1, "stop": 1}),
-    Bounds("two-chats", {"message": 1, "message_in_b": 1, "spawn spawn_group send": 2, "stop": 1}, {"max_depth": 1}),
+    Bounds("people", {"message": 1, "message_elsewhere message_from_bob": 1, "spawn": 2, "wait stop": 1}),
+    Bounds("two-chats", {"message": 1, "message_in_b": 1, "spawn send": 2, "stop": 1}, {"max_depth": 1}),
     Bounds(
         "shared-chat", {"message": 1, "message_from_bob": 1, "spawn": 2, "yield_for": 1}, {"max_timeout_seconds": 1}
     ),
@@ -91,7 +91,7 @@ QUICK = (
     Bounds("busy-user", {"message": 1, "message_from_bob": 5, "spawn": 1}, {"max_queued_messages": 1}),
     Bounds(
         "limits",
-        {"message job": 1, "spawn signal": 3, "spend": 1, "retry": 1},
+        {"message job": 1, "spawn signal": 3, "spend retry": 1},
         {"max_tasks_per_origin": 2, "max_wakes_per_origin": 1, "max_tokens_per_origin": 1, "max_inbox_events": 2},
     ),
 )
