@@ -1,5 +1,7 @@
 """Every error that the engine raises, or that a host raises to it."""
 
+from datetime import timedelta
+
 
 class ErrandryError(Exception):
     """The base of the engine's errors."""
@@ -67,9 +69,9 @@ class PolicyDenied(ToolError):
 class RetryAfter(ErrandryError):
     """Raise it in `deliver` to be offered the message again after `seconds`."""
 
-    def __init__(self, seconds: float) -> None:
-        super().__init__(f"retry after {seconds} s")
-        self.seconds = float(seconds)
+    def __init__(self, seconds: float | timedelta) -> None:
+        self.seconds = seconds.total_seconds() if isinstance(seconds, timedelta) else float(seconds)
+        super().__init__(f"retry after {self.seconds} s")
 
 
 class Undeliverable(ErrandryError):

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
 from typing import Any, Literal, Self, TypeVar
@@ -38,7 +38,6 @@ from errandry_spec.runs import RunBrief
 from errandry_spec.values import Json, Model, Name, Text
 from errandry_statemachines.states import HELD, PENDING
 
-T = TypeVar("T")
 W = TypeVar("W", Run, Task)
 _HOOKS = ("can_spawn", "can_read_session", "can_send_session", "filter_tools_for_child")
 
@@ -189,7 +188,7 @@ class Orchestrator:
         async def accept() -> AgentRun:
             return views.run(await self._engine.apply_in_line(session_id, submissions.submit, submission))
 
-        return await self._durably(accept())
+        return await self._engine.durably(accept())
 
     def turn(
         self, session_id: str, text: str, *, route: Any = None, principal: Any = None, data: Any = None
@@ -222,7 +221,7 @@ class Orchestrator:
     async def cancel(self, task_id: str) -> BackgroundTask:
         """Cancel a task and all below it, and return it once it has ended. Its requester is told."""
         with self._engine.watch(checked(_Arguments, id=task_id).id) as ended:
-            task = await self._durably(self._engine.apply(stopping.cancel_task, task_id))
+            task = await self._engine.durably(self._engine.apply(stopping.cancel_task, task_id))
             if task.ended_at is None:
                 await ended
         return await self.task(task_id)
@@ -234,13 +233,15 @@ class Orchestrator:
 
     async def replay(self, id: str) -> None:
         """Give a dead letter, an event or a message, a new set of attempts."""
-        await self._durably(self._engine.apply(lifecycle.replay, checked(_Arguments, id=id).id))
+        await self._engine.durably(self._engine.apply(lifecycle.replay, checked(_Arguments, id=id).id))
 
     async def answer(self, question_id: str, answer: Any) -> None:
         """Settle a `ctx.ask` with any JSON. `question_id` is the id of its `Outbound`."""
         given = checked(_Arguments, id=question_id, answer=answer)
         require_fit(self.config, answer=given.answer)
-        await self._durably(self._engine.apply(waits.answer, given.id, given.answer, to_json(given.answer).decode()))
+        await self._engine.durably(
+            self._engine.apply(waits.answer, given.id, given.answer, to_json(given.answer).decode())
+        )
 
     async def run(self, run_id: str) -> AgentRun:
         """A run as it is now."""
@@ -319,14 +320,6 @@ class Orchestrator:
         return submissions.Submission(
             _chat_id(session_id), given.text, kind, address, given.data, given.mode, given.idempotency_key
         )
-
-    async def _durably(self, decision: Awaitable[T]) -> T:
-        """Even a refusal waits for the disk, since it tells of earlier changes."""
-        try:
-            return await decision
-        finally:
-            if not background.being_cancelled():
-                await self._engine.durable()
 
     async def _stop(self, session_id: str, command: Any, request: Stop) -> StopReport:
         with self._engine.watch(request) as over:

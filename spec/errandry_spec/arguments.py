@@ -10,7 +10,7 @@ from pydantic_core import core_schema, from_json
 from errandry_spec.values import Model
 
 
-def _is_blank(value: object) -> bool:
+def is_blank(value: object) -> bool:
     return value is None or value == [] or (isinstance(value, str) and not value.strip())
 
 
@@ -67,7 +67,7 @@ class Arguments(Model):
             raise ValueError("the arguments should be a JSON object")
         if len(given) > 100:
             raise ValueError("there are far more arguments than the tool has")
-        return {name: value for name, value in given.items() if not _is_blank(value)}
+        return {name: value for name, value in given.items() if not is_blank(value)}
 
     @classmethod
     def description(cls) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from errandry.core import history, outbox
-from errandry.core.records import Address, Event, Origin, Run, Session, Yield
+from errandry.core.records import Address, Event, Origin, Run, Session, Task, Yield
 from errandry.core.world import World
 from errandry.errors import ToolError
 from errandry_spec.models import EventKind, Item
@@ -77,7 +77,7 @@ def lease(world: World, event: Event, run: Run, *, call_id: str | None = None) -
     event.claimed_by_call = call_id
     owner = event.session.owner
     if event.kind == "completion" and owner.yields:
-        owner.yields = tuple(y for y in owner.yields if not answers(event.item.task_id, event.address, y))
+        owner.yields = tuple(y for y in owner.yields if not answers(event, y))
         world.save(owner)
     if (task := event.session.task) and event.id in task.not_taken:
         task.not_taken = tuple(id for id in task.not_taken if id != event.id)
@@ -85,9 +85,13 @@ def lease(world: World, event: Event, run: Run, *, call_id: str | None = None) -
     return event.item.model_copy(update={"attempt": event.attempts + 1})
 
 
-def answers(task_id: str | None, address: Address, waiting: Yield) -> bool:
-    """Whether the end of that task is what the yield is for."""
-    return waiting.task_id == task_id if waiting.task_id else waiting.address.principal == address.principal
+def answers(ended: Task | Event, waiting: Yield) -> bool:
+    """Whether the end of that task, or that completion event, is what the yield is for."""
+    if waiting.group_id:
+        return ended.group_id == waiting.group_id
+    if waiting.task_id:
+        return waiting.task_id == (ended.id if isinstance(ended, Task) else ended.item.task_id)
+    return waiting.address.principal == ended.address.principal
 
 
 def consume(world: World, run: Run) -> None:

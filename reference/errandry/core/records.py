@@ -40,6 +40,14 @@ def split_task_session(session_id: str) -> tuple[str, str] | None:
     return (requester, task_id) if requester and _TASK_ID.fullmatch(task_id) else None
 
 
+def _canonical(value: object) -> str:
+    """In JSON the order of keys means nothing, and 2.0 is 2."""
+    text = json.dumps(value, sort_keys=True)
+    if ".0" not in text:
+        return text
+    return json.dumps(json.loads(text, parse_float=lambda f: int(f[:-2]) if f.endswith(".0") else float(f)))
+
+
 class Address(NamedTuple):
     """Where to answer, and who asked. Both are canonical JSON, so equal text is an equal value."""
 
@@ -48,7 +56,7 @@ class Address(NamedTuple):
 
     @classmethod
     def of(cls, route: object, principal: object) -> "Address":
-        return cls(*(None if value is None else json.dumps(value, sort_keys=True) for value in (route, principal)))
+        return cls(*(None if value is None else _canonical(value) for value in (route, principal)))
 
     @property
     def route_key(self) -> str:
@@ -91,6 +99,7 @@ class Yield(NamedTuple):
     run_id: str
     address: Address
     origin_id: str
+    group_id: str | None = None  # the task's, if its event waits for the rest of that group
 
 
 @dataclass(eq=False, kw_only=True)
@@ -261,6 +270,7 @@ class Run(Execution):
         self.earlier_spawns = self.spawned
         self.last_said: Row | None = None
         self.called_since_said = False
+        self.woken_to_wrap_up = False
 
     @property
     def lane(self) -> Lane:
@@ -403,6 +413,7 @@ class Call:
     id: str = ""
     within: tuple[str, ...] = ()  # the host tools whose handlers made it
     needs_permit: bool = False
+    steering: list[Item] = field(default_factory=list)  # what it took
     ending: Any = None  # what ended its wait; None while it waits, or if it was cut short
 
 

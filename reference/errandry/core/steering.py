@@ -25,8 +25,10 @@ def _events(world: World, run: Run) -> list[Event]:
 
 
 def is_available(world: World, run: Run) -> bool:
+    """A warning to wrap up wakes a sleeper once, or a loop that takes no steering could never sleep again."""
     task = run.session.task
-    return bool(_messages(run) or _events(world, run) or (task and task.wrap_up and not task.wrapping_up))
+    warned = task and task.wrap_up and not (task.wrapping_up or run.woken_to_wrap_up)
+    return bool(warned or _messages(run) or _events(world, run))
 
 
 def _size(item: Item | None) -> int:
@@ -53,9 +55,3 @@ def take(world: World, run_id: str) -> list[Item]:
         )
         items.append(history.append_to(world, run, warning).item)
     return items
-
-
-def give_back(world: World, run_id: str, event_ids: list[str]) -> None:
-    """The agent never saw these events, so its success mustn't consume them."""
-    if run := calls.started(world, run_id):
-        inbox.release(world, run, [run.leases[id] for id in event_ids if id in run.leases], "call_cancelled")

@@ -132,7 +132,7 @@ def _birth(world: World, task: Task, *, awaited: bool) -> tuple[str, str | None]
         return DISCARDED, "reset"
     if task.is_job:
         return CONSUMED, "job"
-    asked_for = awaited or any(inbox.answers(task.id, task.address, y) for y in session.owner.yields)
+    asked_for = awaited or any(inbox.answers(task, y) for y in session.owner.yields)
     if task.spec.notify_policy == "silent" and not asked_for:
         return CONSUMED, "silent"
     if session.task:

@@ -1,6 +1,6 @@
 """Calls that block in the engine. A run that does nothing else gives its permit up."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from errandry.core import calls, cancel, history, inbox, outbox, steering
@@ -84,7 +84,7 @@ def answer(world: World, question_id: str, value: Any, text: str) -> None:
     world.touch(run.session)
 
 
-def abandon(world: World, call: Call) -> None:
+def abandon(world: World, call: Call, taken: Collection[str] = ()) -> None:
     """The host cancelled a call: it leases nothing, and its foreground children go on in the background."""
     run = calls.started(world, call.run_id)
     if run is None:
@@ -92,7 +92,11 @@ def abandon(world: World, call: Call) -> None:
     if call in run.waits:
         cancel.close_wait(world, run, call, None)
     if run.state in (ACTIVE, WAITING):
-        unseen = [event for event in run.leases.values() if call.id and event.claimed_by_call == call.id]
+        unseen = [
+            event
+            for event in run.leases.values()
+            if event.id in taken or (call.id and event.claimed_by_call == call.id)
+        ]
         inbox.release(world, run, unseen, "call_cancelled")
         for task in cancel.foreground_children(run):
             if task.foreground_call == call.id:
@@ -105,6 +109,7 @@ def _result(world: World, run: Run, wait: Wait) -> str | None:
     if wait.tasks and all(task.ended_at is not None for task in wait.tasks):
         return "ended"
     if wait.steering and steering.is_available(world, run):
+        run.woken_to_wrap_up = bool(run.session.task and run.session.task.wrap_up)
         return "input"
     return "timeout" if world.has_come(run.session, wait.deadline) else None
 

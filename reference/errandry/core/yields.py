@@ -10,18 +10,19 @@ from errandry_statemachines.states import DISCARDED, HELD, PENDING
 
 
 def _awaited(session: Session, waiting: Yield) -> list[Task]:
-    return [t for t in session.children.values() if not t.is_job and inbox.answers(t.id, t.address, waiting)]
+    return [t for t in session.children.values() if not t.is_job and inbox.answers(t, waiting)]
 
 
 def start(world: World, call: Call, task_id: str | None, timeout: float) -> None:
     run = calls.not_yielded(world, call.run_id)
     named = waits.own_subagent(world, run, task_id) if task_id else None
-    session, waiting = run.session, Yield(task_id, world.now + timeout, run.id, run.address, run.origin_id)
+    group_id = named.group_id if named and named.group_deadline and named.group_deadline > world.now else None
+    session, waiting = run.session, Yield(task_id, world.now + timeout, run.id, run.address, run.origin_id, group_id)
     unread = [
         event
         for event in session.events.values()
         if event.kind == "completion"
-        and inbox.answers(event.item.task_id, event.address, waiting)
+        and inbox.answers(event, waiting)
         # Only naming it brings back what a stop has held.
         and (event.state == PENDING or (event.state == HELD and (named or event.reason in ("notify", "record"))))
     ]
@@ -49,7 +50,7 @@ def look(world: World, session: Session) -> None:
         owner.yields = tuple(y for y in owner.yields if y is not waiting)
         world.save(owner)
         answered = any(
-            inbox.is_ready(world, event) and inbox.answers(event.item.task_id, event.address, waiting)
+            inbox.is_ready(world, event) and inbox.answers(event, waiting)
             for event in session.events.values()
             if event.kind == "completion"
         )
@@ -69,7 +70,7 @@ def _post_status(world: World, session: Session, waiting: Yield, running: list[T
         text[: world.config.max_summary_chars],
         "engine",
         id=world.next_id("event"),
-        task_id=waiting.task_id or running[0].id,
+        task_id=running[0].id,
         status="running" if any(task.started_at is not None for task in running) else "queued",
         principal=waiting.address.who,
         detail={"yield": "timeout"},

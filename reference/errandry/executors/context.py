@@ -2,13 +2,15 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json, to_json
 
 from errandry.errors import InvalidArgument
 from errandry.executors.cancellation import CancellationToken
-from errandry_spec.models import Item, RecordableType, Usage
+from errandry_spec.models import Item, RecordableType, ToolDefinition, Usage
 from errandry_spec.runs import (
     Ask,
     CallTool,
@@ -70,12 +72,18 @@ class RunContext:
         self.principal = brief.principal
         self.resource_scope = brief.resource_scope
         self.inputs = brief.inputs
-        self.tools = brief.tools
+
+    @cached_property
+    def tools(self) -> list[ToolDefinition]:
+        """The tools that this run may use. The schemas are its own copies, which SDKs like to edit."""
+        return [
+            tool.model_copy(update={"parameters": from_json(to_json(tool.parameters))}) for tool in self.brief.tools
+        ]
 
     def allows(self, name: str) -> bool:
         """Whether this run may use the tool. A host that runs its own tools asks before each call."""
         over = self.yielded or self.cancellation.cancelled
-        return not over and any(tool.name == name for tool in self.tools)
+        return not over and any(tool.name == name for tool in self.brief.tools)
 
     @contextmanager
     def traced(self) -> Iterator[None]:

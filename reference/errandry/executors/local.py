@@ -1,6 +1,7 @@
 """The default executor."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextvars import Context
 
 from errandry.executors.context import RunContext
@@ -28,6 +29,9 @@ class LocalExecutor:
     async def _run(self, context: RunContext) -> RunResult | str | None:
         try:
             with context.traced():
-                return await self._agent(context)
+                turn = self._agent(context)
+                if not isinstance(turn, Awaitable):
+                    raise TypeError("an agent should be an `async def` function")
+                return await turn
         except SystemExit as error:  # asyncio would take the whole bot down with it
             return as_failure(error)

@@ -47,13 +47,13 @@ async def in_thread(function: Callable[[], T]) -> T:
     return cast("T", result)
 
 
-def must_pass(error: BaseException) -> bool:
-    """Anything else that the host's code raises, `SystemExit` included, harms only its own work."""
-    cancelled = isinstance(error, asyncio.CancelledError) and being_cancelled()
-    return cancelled or isinstance(error, KeyboardInterrupt | GeneratorExit)
-
-
-def being_cancelled() -> bool:
-    """Whether a `CancelledError` is meant for this task, and isn't just the end of something it awaited."""
+def cancellations() -> int:
+    """How often this task has been asked to cancel. A host's task may have swallowed some long ago."""
     task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
+    return task.cancelling() if task else 0
+
+
+def must_pass(error: BaseException, cancellations_before: int = 0) -> bool:
+    """Anything else that the host's code raises, `SystemExit` included, harms only its own work."""
+    cancelled = isinstance(error, asyncio.CancelledError) and cancellations() > cancellations_before
+    return cancelled or isinstance(error, KeyboardInterrupt | GeneratorExit)

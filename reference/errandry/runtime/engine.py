@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
@@ -134,6 +134,16 @@ class Engine:
         else:
             waiters.append(asyncio.get_running_loop().create_future())
             await waiters[-1]
+
+    async def durably(self, decision: Awaitable[T]) -> T:
+        """Even a refusal waits for the disk, since it tells of earlier changes."""
+        try:
+            answer = await decision
+        except Exception:
+            await self.durable()
+            raise
+        await self.durable()
+        return answer
 
     @contextmanager
     def watch(self, key: object) -> Iterator[asyncio.Future[Any]]:

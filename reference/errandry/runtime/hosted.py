@@ -8,9 +8,10 @@ from typing import Any
 from errandry.core import stopping, submissions
 from errandry.core.records import Run
 from errandry.core.world import World
-from errandry.errors import RunEnded
+from errandry.errors import InvalidState, RunEnded
 from errandry.executors.context import RunContext
 from errandry.executors.protocol import AgentRunHandle, as_failure
+from errandry.runtime import background
 from errandry.runtime.engine import Engine
 from errandry.runtime.runner import Runner
 from errandry_spec.models import AgentRun, RunResult
@@ -20,7 +21,9 @@ from errandry_statemachines.states import SUCCEEDED
 class _Block:
     """The executor whose agent is the host's block of code."""
 
-    def __init__(self) -> None:
+    def __init__(self, chat_id: str) -> None:
+        self.chat_id = chat_id
+        self.cancellations = background.cancellations()
         loop = asyncio.get_running_loop()
         self.context: asyncio.Future[RunContext] = loop.create_future()
         self.result: asyncio.Future[RunResult] = loop.create_future()
@@ -39,12 +42,15 @@ class _Block:
     def leave(self) -> bool:
         """Take back our own cancellation. Returns whether it was the only one."""
         task, self.task = self.task, None
-        return task is not None and self.interrupted and task.uncancel() == 0
+        return task is not None and self.interrupted and task.uncancel() <= self.cancellations
 
 
 @asynccontextmanager
 async def turn(engine: Engine, runner: Runner, submission: submissions.Submission) -> AsyncIterator[RunContext]:
-    block = _Block()
+    here = submission.chat_id, asyncio.current_task()
+    if any(isinstance(outer, _Block) and (outer.chat_id, outer.task) == here for outer in runner.hosted.values()):
+        raise InvalidState(f"this task already has the turn of {submission.chat_id}, and would wait for itself")
+    block = _Block(submission.chat_id)
 
     def give_up(run_id: str) -> None:
         if not block.result.done():

@@ -1,7 +1,7 @@
 """Handing runs to an executor, and reporting how they ended. No executor is trusted to behave."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +30,11 @@ class LiveRun:
     helpers: list[asyncio.Task[Any]] = field(default_factory=list)
     handed_over: bool = False
     reported: bool = False
+
+    def tool_ended(self, tool: asyncio.Task[Any]) -> None:
+        self.tools_in_flight.discard(tool)
+        if not tool.cancelled():
+            tool.exception()  # its caller may have been cancelled, and never look
 
     def interrupt_tools(self) -> None:
         for tool in self.tools_in_flight:
@@ -136,4 +141,6 @@ class Runner:
             live.helpers.append(background.start(self._ask_to_cancel(live)))
         elif remote:
             self._engine.tell(runs.placed, run.id)
+        if not isinstance(handle, Awaitable):
+            raise TypeError(f"`start` should return an awaitable, such as asyncio.wrap_future gives, not {handle!r}")
         return as_result(await handle)

@@ -19,7 +19,7 @@ from errandry.runtime.background import log
 from errandry.runtime.limits import require_fit
 from errandry.runtime.runner import LiveRun
 from errandry.store import queries
-from errandry.tools import sessions, spawn, tasks, toolbox
+from errandry.tools import schemas, sessions, spawn, tasks, toolbox
 from errandry.tools.scope import Scope, Services
 from errandry.tools.tool import Tool
 from errandry_spec.models import Item
@@ -38,6 +38,7 @@ from errandry_spec.runs import (
 from errandry_spec.values import explain, mend, plain
 
 _CHECKED_INLINE_BYTES = 4096  # a schema check of more could stall the event loop
+_PROMPT_LATE_REQUESTS = 100  # then code that ignores its run's end is slowed, so that it can't hog the loop
 _OWN_TOOLS: dict[str, Callable[[Scope, Call, Any], Awaitable[Any]]] = {
     tool.__name__: tool
     for tool in (
@@ -86,7 +87,8 @@ class RunLink:
         agents = services.catalog.agents
         self._engine = engine
         self._live = live
-        self._steering: list[Item] = []
+        self._unseen_steering: list[Item] = []
+        self._late_requests = 0
         self._loop = asyncio.get_running_loop()
         self._host_tools = services.tools()
         self._scope = Scope(
@@ -123,24 +125,35 @@ class RunLink:
         self._engine.tell(waits.abandon, Call(self._live.record.id, call_id))
 
     async def _request(self, within: tuple[str, ...], request: RunRequest) -> Any:
-        if asyncio.get_running_loop() is not self._loop:
-            return await asyncio.wrap_future(
-                asyncio.run_coroutine_threadsafe(self._request(within, request), self._loop)
-            )
         call = Call(self._live.record.id, within=within)
+        here = asyncio.get_running_loop() is self._loop
+        try:
+            serving = self._serve(call, request)
+            return await (
+                serving if here else asyncio.wrap_future(asyncio.run_coroutine_threadsafe(serving, self._loop))
+            )
+        except asyncio.CancelledError:
+            if here:
+                self._undo(call)
+            else:  # the answer may already be on its way to that thread
+                with suppress(RuntimeError):  # the engine's loop has closed
+                    self._loop.call_soon_threadsafe(self._undo, call)
+            raise
+
+    async def _serve(self, call: Call, request: RunRequest) -> Any:
+        if self._live.token.cancelled or self._live.reported:
+            self._late_requests += 1
+            if self._late_requests > _PROMPT_LATE_REQUESTS:
+                await asyncio.sleep(0.1)
         if isinstance(request, Progress):
             return await self._progress(request)
-        if isinstance(request, TakeSteering):
-            return await self._take_steering()
-        try:
-            try:
-                return await self._answer(call, request)
-            finally:
-                if not background.being_cancelled():
-                    await self._engine.durable()
-        except asyncio.CancelledError:
-            self._engine.tell(waits.abandon, call)
-            raise
+        return await self._engine.durably(self._answer(call, request))
+
+    def _undo(self, call: Call) -> None:
+        """The agent never saw the answer. Events go back to the inbox, and other steering waits for the next take."""
+        unseen, call.steering = call.steering, []
+        self._engine.tell(waits.abandon, call, [item.id for item in unseen])
+        self._unseen_steering += (item for item in unseen if item.attempt is None)
 
     async def _answer(self, call: Call, request: RunRequest) -> Any:
         engine, run_id = self._engine, call.run_id
@@ -151,6 +164,10 @@ class RunLink:
                 return await self._call(call, request)
             case ReadHistory():
                 return await self._history(request.limit)
+            case TakeSteering():
+                call.steering = [*self._unseen_steering, *map(views.item, engine.step(steering.take, run_id))]
+                self._unseen_steering = []
+                return call.steering
             case Ask():
                 _, ending = await self._scope.wait(waits.ask, call, request)
                 if ending == "undeliverable":
@@ -173,21 +190,6 @@ class RunLink:
             )
         await asyncio.sleep(0)
 
-    async def _take_steering(self) -> list[Item]:
-        """A take that is cancelled gives its events back, and leaves the rest for the next take."""
-        run_id = self._live.record.id
-        try:
-            self._steering += map(views.item, self._engine.step(steering.take, run_id))
-        finally:
-            try:
-                await self._engine.durable()
-            except asyncio.CancelledError:
-                self._engine.tell(steering.give_back, run_id, [item.id for item in self._steering])
-                self._steering = [item for item in self._steering if item.attempt is None]
-                raise
-        taken, self._steering = self._steering, []
-        return taken
-
     async def _history(self, limit: int | None) -> list[Item]:
         run = calls.live(self._engine.world, self._live.record.id)
         inputs = {item.id for item in self._live.inputs}
@@ -199,6 +201,7 @@ class RunLink:
         name, arguments = request.name[:200], {} if request.arguments is None else request.arguments
         call.id = request.call_id or ""
         call.needs_permit = name in self._host_tools or name == "agent_stop"
+        cancellations = background.cancellations()
         try:
             require_fit(self._engine.config, arguments=arguments)
             self._engine.step(calls.open_call, call, name, _as_text(arguments))
@@ -208,7 +211,7 @@ class RunLink:
         except (StorageError, Closed):
             raise
         except BaseException as error:
-            if background.must_pass(error):
+            if background.must_pass(error, cancellations):
                 raise
             log.warning("the tool %s failed in %s", name, call.run_id, exc_info=True)
             result = tool_error("tool_failed", f"The tool failed with {type(error).__name__}.")
@@ -219,6 +222,8 @@ class RunLink:
         calls.not_yielded(self._engine.world, call.run_id)
         if name not in self._scope.tools:
             raise ToolError(f"You have no tool {name}. You have: {', '.join(self._scope.tools)}.", "tool_not_allowed")
+        if name == "agent_yield" and call.within:
+            raise ToolError("Only the agent's loop can yield, since a tool can't end its turn.", "tool_not_allowed")
         if name in self._host_tools:
             return await self._run_host_tool(call, self._host_tools[name], arguments)
         try:
@@ -231,7 +236,7 @@ class RunLink:
     async def _run_host_tool(self, call: Call, tool: Tool, arguments: Any) -> Any:
         if tool.handler is None:
             raise ToolError(f"{tool.name} is run by the host's own loop, not through this call.", "tool_not_callable")
-        check = partial(tool.accept, arguments)
+        check = partial(schemas.accept, tool.schema, arguments)
         accepted = await background.in_thread(check) if len(to_json(arguments)) > _CHECKED_INLINE_BYTES else check()
         await self._scope.wait(waits.for_permit, call)
         await self._engine.durable()
@@ -239,14 +244,20 @@ class RunLink:
         # Its own task, so that the engine can cancel it whatever the executor does.
         running = asyncio.create_task(tool.run(self.context((*call.within, call.id)), accepted))
         self._live.tools_in_flight.add(running)
-        running.add_done_callback(self._live.tools_in_flight.discard)
+        running.add_done_callback(self._live.tool_ended)
         try:
-            result = plain(await asyncio.shield(running))
+            await asyncio.wait([running])
         except asyncio.CancelledError:
-            if not background.being_cancelled():
-                raise ToolError("The call was cut short. It may or may not have taken effect.", "interrupted") from None
             if not running.cancelling():
                 running.cancel()
             raise
+        if running.cancelled():
+            raise ToolError("The call was cut short. It may or may not have taken effect.", "interrupted")
+        returned = running.result()
+        try:
+            result = plain(returned)
+        except ValueError as error:
+            log.warning("the result of the tool %s %s", tool.name, error)
+            raise ToolError(f"The tool ran, so don't repeat it. But its result {error}.", "tool_failed") from None
         require_fit(self._engine.config, result=result)
         return result

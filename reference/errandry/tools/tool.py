@@ -4,12 +4,13 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from errandry.errors import InvalidArgument, ToolError
+from errandry.errors import InvalidArgument
 from errandry.executors.context import RunContext, checked
 from errandry.runtime.background import in_thread
+from errandry.tools import schemas
 from errandry_spec.models import ToolDefinition
 from errandry_spec.tools import TOOLS
 
@@ -34,6 +35,7 @@ class Tool:
     handler: Callable[[RunContext, dict[str, Any]], Any] | None = None
     risky: bool = False
     definition: ToolDefinition = field(init=False, repr=False, compare=False)
+    schema: "Validator" = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[\w.:-]{1,128}", self.name):
@@ -45,27 +47,8 @@ class Tool:
         fields = {"name": self.name, "description": self.description, "parameters": self.parameters}
         definition = checked(ToolDefinition, **fields, risky=self.risky, callable=self.handler is not None)
         object.__setattr__(self, "definition", definition)
-
-    @cached_property
-    def _validator(self) -> "Validator":
-        # Imported late, since it takes longer than all the rest of the package.
-        from jsonschema import Draft202012Validator, validators
-        from referencing import Registry
-
-        # The empty registry keeps a `$ref` from being fetched over the network.
-        return validators.validator_for(self.parameters, Draft202012Validator)(self.parameters, registry=Registry())
-
-    def accept(self, arguments: object) -> dict[str, Any]:
-        """The arguments for the handler, or a field error. A null that the schema refuses counts as absent."""
-        if not isinstance(arguments, dict):
-            raise ToolError("the arguments should be a JSON object", "invalid_arguments")
-        if None in arguments.values():
-            refused = {fault.path[0] for fault in self._validator.iter_errors(arguments) if fault.path}
-            arguments = {name: value for name, value in arguments.items() if value is not None or name not in refused}
-        for fault in self._validator.iter_errors(arguments):
-            where = ".".join(map(str, fault.path)) or "arguments"
-            raise ToolError(f"{where[:100]}: {fault.message[-300:]}", "invalid_arguments")
-        return arguments
+        if self.handler is not None:
+            object.__setattr__(self, "schema", schemas.compiled(self.name, self.parameters))
 
     async def run(self, context: RunContext, arguments: dict[str, Any]) -> Any:
         assert self.handler is not None

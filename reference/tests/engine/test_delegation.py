@@ -128,6 +128,33 @@ async def test_a_groups_deadline_delivers_what_is_ready_and_the_rest_as_it_comes
     assert (await rig.turn()).texts == ["b"]
 
 
+async def test_a_yield_on_one_member_of_an_all_group_is_for_the_group(rig):
+    await rig.open(features={"batch"}, on_completion="record")
+    turn = await rig.user()
+    await turn.call("agent_spawn_batch", tasks=[{"task": "fast"}, {"task": "slow"}], completion_policy="all")
+    fast, slow = await rig.turn(task="fast"), await rig.turn(task="slow")
+    await turn.call("agent_yield", task_id=fast.ctx.task_id, timeout_seconds=30)
+    await turn.end()
+    await fast.end("fast")
+    await rig.advance(30)
+    turn = await rig.turn()
+    assert [(item.task_id, item.status) for item in turn.ctx.inputs] == [(slow.ctx.task_id, "running")]
+    await turn.call("agent_yield", task_id=fast.ctx.task_id)
+    await turn.end()
+    await slow.end("slow")
+    assert (await rig.turn()).texts == ["fast", "slow"]
+
+
+async def test_a_warning_to_wrap_up_wakes_a_sleeper_once(rig):
+    await rig.open(features={"sleep"})
+    child = await rig.background_child(timeout_seconds=100)
+    await rig.advance(81)
+    assert (await child.call("sleep", seconds=5))["woken_by"] == "input"
+    again = await child.begin("sleep", seconds=5)
+    await rig.advance(5)
+    assert (await again)["woken_by"] == "timeout"
+
+
 async def test_a_cancelled_foreground_call_leaves_a_background_child(rig):
     await rig.open(features={"foreground"})
     parent = await rig.user()

@@ -20,7 +20,7 @@ async def test_a_user_turn_goes_first_and_takes_the_ready_events_of_its_address(
     bot = await rig.open()
     parent = await rig.user(route={"a": 1, "b": True})
     await (await parent.child()).end("found")
-    await bot.submit("chat", "same", route={"b": True, "a": 1})
+    await bot.submit("chat", "same", route={"b": True, "a": 1.0})
     await parent.end()
     assert (await rig.turn(trigger="user")).texts == ["found", "same"]
 

@@ -1,11 +1,12 @@
 """`/stop`, the outbox, and turns that the host runs itself."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 from support import outlast_cancellation
 
-from errandry import LocalExecutor, RetryAfter, RunEnded, Tool, Undeliverable
+from errandry import InvalidState, LocalExecutor, RetryAfter, RunEnded, Tool, Undeliverable
 
 
 async def refuse(message):
@@ -225,6 +226,72 @@ async def test_a_hosted_turn_takes_the_session_and_leases_events(rig):
         await ctx.say("here")
         assert ([item.text for item in ctx.inputs], rig.fresh) == (["found", "well?"], [])
     assert (await rig.inbox(), (await rig.turn()).texts, rig.said) == ([], ["next"], ["here"])
+
+
+async def swallow_a_cancellation():
+    asyncio.current_task().cancel()
+    with suppress(asyncio.CancelledError):
+        await asyncio.sleep(0)
+
+
+async def test_a_caller_that_once_swallowed_a_cancellation_is_treated_like_any_other(rig):
+    bot = await rig.open()
+
+    async def host():
+        await swallow_a_cancellation()
+        run = await bot.submit("other", "hello")
+        assert await bot._db.fetch("SELECT id FROM runs") == [(run.run_id,)]
+        with pytest.raises(RunEnded):
+            async with bot.turn("chat", "hello"):
+                await bot.stop("chat")
+
+    await asyncio.create_task(host())
+
+
+async def test_an_agent_that_swallows_a_stop_and_polls_cannot_freeze_the_bot(rig):
+    done = asyncio.Event()
+
+    async def agent(ctx):
+        with suppress(asyncio.CancelledError):
+            await done.wait()
+        for _ in range(10_000):
+            if done.is_set() or "error" not in await ctx.call("agent_list"):
+                return
+
+    bot = await rig.open(executor=LocalExecutor(agent))
+    run = await bot.submit("chat", "hello")
+    await rig.settle()
+    stopping = asyncio.create_task(bot.stop("chat"))
+    await rig.settle()
+    await rig.advance(5)
+    assert (await stopping).unconfirmed == [run.run_id]
+    done.set()
+
+
+async def test_an_answer_that_never_reached_another_threads_loop_leases_nothing(rig):
+    await rig.open()
+    parent = await rig.user()
+    child = await parent.child()
+    await child.end("found")
+    engines_loop = asyncio.get_running_loop()
+
+    async def on_thread():
+        call = asyncio.create_task(parent.call("agent_wait", task_id=child.ctx.task_id))
+        await asyncio.sleep(0)
+        asyncio.run_coroutine_threadsafe(rig.settle(), engines_loop).result()  # answered, while this loop is blocked
+        call.cancel()
+        await asyncio.wait([call])
+
+    await asyncio.to_thread(asyncio.run, on_thread())
+    await parent.end()
+    assert (await rig.turn()).texts == ["found"]
+
+
+async def test_a_hosted_turn_inside_itself_is_refused(rig):
+    bot = await rig.open()
+    async with bot.turn("chat", "outer"):
+        with pytest.raises(InvalidState):
+            await bot.turn("chat", "inner").__aenter__()
 
 
 async def test_a_hosted_turn_that_raises_fails_and_frees_the_session(rig):

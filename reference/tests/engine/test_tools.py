@@ -60,6 +60,37 @@ async def test_a_host_tools_arguments_are_checked_and_its_faults_contained(rig):
     ]
 
 
+async def test_a_host_tools_loose_arguments_are_converted_where_the_meaning_is_plain(rig):
+    async def echo(ctx, arguments):
+        return arguments
+
+    properties = {
+        "count": {"type": "integer"},
+        "flag": {"anyOf": [{"type": "boolean"}, {"type": "null"}]},
+        "mode": {"type": "string", "enum": ["summary", "full"]},
+        "ids": {"type": "array", "items": {"type": "integer"}},
+        "text": {"type": "string"},
+        "filter": {"type": "object", "properties": {"year": {"type": "integer"}}},
+    }
+    await rig.open(tools=[Tool("echo", "Echo.", {"type": "object", "properties": properties}, echo)])
+    turn = await rig.user()
+    loose = await turn.call("echo", count="30", flag="false", mode="Summary", ids='[1, "2"]', text="30")
+    assert loose == {"count": 30, "flag": False, "mode": "summary", "ids": [1, 2], "text": "30"}
+    assert await turn.call("echo", count="", mode=[], text="", filter={"year": None}) == {"text": "", "filter": {}}
+    assert [await turn.error("echo", count=count) for count in ("many", "1.5", "NaN")] == ["invalid_arguments"] * 3
+
+
+def test_a_schema_that_is_not_one_is_refused_at_once():
+    with pytest.raises(InvalidArgument, match="strnig"):
+        Tool("search", "Search.", {"type": "strnig"}, print)
+
+
+async def test_one_runs_edit_of_a_schema_reaches_no_other(rig):
+    await rig.open()
+    (await rig.user()).ctx.tools[0].parameters["required"].append("label")
+    assert (await rig.user(session="other")).ctx.tools[0].parameters["required"] == ["task"]
+
+
 async def test_a_tools_function_is_read_for_each_run_and_never_widens_a_child(rig):
     tools = [Tool("old", "Old.", ANY), Tool("kept", "Kept.", ANY)]
     await rig.open(tools=lambda: tools, policy=Open())
