@@ -123,7 +123,7 @@ def _stop_misses(ledger: Ledger, chat: Subject, entry: JournalEntry) -> str | No
 @_on(AT_ONCE, "stop-settles", "session", "settle")
 def _settles_early(ledger: Ledger, chat: Subject, entry: JournalEntry) -> str | None:
     work = ledger.stopping.first(entry.id)
-    return work and f"{chat} is stopped while {work} is still {work.state}"
+    return f"{chat} is stopped while {work} is still {work.state}" if work else None
 
 
 @_on(AT_ONCE, "stop-settles", "session", "resume")
@@ -210,7 +210,7 @@ def _ends_untold(ledger: Ledger, task: Subject, entry: JournalEntry) -> str | No
 def _leaves_orphan(ledger: Ledger, task: Subject, entry: JournalEntry) -> str | None:
     own = _own_session(ledger, task)
     left = ledger.turns.first(own) or ledger.queued.first(own) or ledger.outstanding.first(own)
-    return left and f"{task} ends while {left} is {left.state}"
+    return f"{task} ends while {left} is {left.state}" if left else None
 
 
 @_on(AT_STEP_END, "no-orphans", "run", CREATE)
@@ -305,7 +305,7 @@ def _follows_nobody(ledger: Ledger, run: Subject, entry: JournalEntry) -> str | 
 @_on(AT_ONCE, "one-send", "message", "lease", "claim")
 def _second_send(ledger: Ledger, message: Subject, entry: JournalEntry) -> str | None:
     other = ledger.in_flight.first(message.line)
-    return other and f"{message} is sent while {other} is in flight"
+    return f"{message} is sent while {other} is in flight" if other else None
 
 
 @_on(AT_ONCE, "send-order", "message", "lease", "claim")
