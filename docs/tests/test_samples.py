@@ -1,6 +1,7 @@
 """Every code sample in the README, the manual and the specification."""
 
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -16,6 +17,7 @@ from errandry_conformance import check_trace, cli
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("spec/*.md"))]
+EXAMPLES = {path.read_text("utf-8") for path in ROOT.glob("reference/examples/*.py")}
 FENCE = re.compile(
     r"^ *```(?P<language>\w*)[^\n]*\n(?P<code>.*?)^ *```$(?:\s+It prints:\s+```text\n(?P<output>.*?)^```$)?",
     re.MULTILINE | re.DOTALL,
@@ -29,11 +31,12 @@ class Sample(NamedTuple):
 
 
 def samples(*languages):
-    """An included file is left to its own tests; the site's build checks that it exists."""
+    """An example file is left to its own tests, whether it is included or, as in the README, copied exactly."""
     for page in PAGES:
         text = page.read_text("utf-8")
         for block in FENCE.finditer(text):
-            if block["language"] in languages and not block["code"].lstrip().startswith("--8<--"):
+            is_example = block["code"] in EXAMPLES or block["code"].lstrip().startswith("--8<--")
+            if block["language"] in languages and not is_example:
                 line = text.count("\n", 0, block.start()) + 1
                 yield Sample(
                     f"{page.relative_to(ROOT).as_posix()}:{line}", textwrap.dedent(block["code"]), block["output"]
@@ -53,7 +56,10 @@ def each(found):
 
 
 def run(folder, *arguments):
-    return subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, encoding="utf-8", timeout=100)
+    keyless = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
+    return subprocess.run(
+        [sys.executable, *arguments], cwd=folder, env=keyless, capture_output=True, encoding="utf-8", timeout=100
+    )
 
 
 @each(samples("python", "py"))
