@@ -88,8 +88,8 @@ class _Walk:
     def waiting(self, waiting: Yield, session: Session) -> object:
         origin = session.task.origin if session.task else session.chat.yield_origins[waiting.origin_id]
         turn_goes_on = session.run is not None and waiting.run_id == session.run.id
-        deadline = self.time(waiting.deadline)
-        return self.name(waiting.task_id), deadline, waiting.address, turn_goes_on, self.origin(origin)
+        awaited = self.name(waiting.task_id), self.name(waiting.group_id)
+        return awaited, self.time(waiting.deadline), waiting.address, turn_goes_on, self.origin(origin)
 
     def origin(self, origin: Origin) -> object:
         return (
@@ -143,6 +143,7 @@ class _Walk:
         return (
             run.permit,
             run.yielded,
+            run.woken_to_wrap_up,
             self.spawns(run.spawned),
             len(run.earlier_spawns),
             tuple(waits),
