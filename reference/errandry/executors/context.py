@@ -1,7 +1,7 @@
 """What an agent is given for one turn. It is the same in the engine's process and on a remote node."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -27,6 +27,7 @@ from errandry_spec.values import explain
 
 M = TypeVar("M", bound=BaseModel)
 Link = Callable[[RunRequest], Awaitable[Any]]
+_UNTRACED = nullcontext()
 
 
 def checked(model: type[M], /, **fields: Any) -> M:
@@ -39,6 +40,18 @@ def checked(model: type[M], /, **fields: Any) -> M:
 
 def tool_error(code: str, message: str) -> dict[str, Any]:
     return {"error": {"code": code, "message": message}}
+
+
+@contextmanager
+def _under_span(traceparent: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        with suppress(ImportError):  # a node needn't have the extra
+            from opentelemetry import context
+            from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+            parent = TraceContextTextMapPropagator().extract({"traceparent": traceparent})
+            stack.callback(context.detach, context.attach(parent))
+        yield
 
 
 class RunContext:
@@ -85,18 +98,9 @@ class RunContext:
         over = self.yielded or self.cancellation.cancelled
         return not over and any(tool.name == name for tool in self.brief.tools)
 
-    @contextmanager
-    def traced(self) -> Iterator[None]:
+    def traced(self) -> AbstractContextManager[None]:
         """Make the run's span the parent of the OpenTelemetry spans that start in this block."""
-        with ExitStack() as stack:
-            if self.brief.traceparent:
-                with suppress(ImportError):  # a node needn't have the extra
-                    from opentelemetry import context
-                    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
-                    parent = TraceContextTextMapPropagator().extract({"traceparent": self.brief.traceparent})
-                    stack.callback(context.detach, context.attach(parent))
-            yield
+        return _under_span(self.brief.traceparent) if self.brief.traceparent else _UNTRACED
 
     async def call(self, name: str, arguments: Any = None, *, call_id: str | None = None) -> Any:
         """Call a tool, and record the call and its result. A fault is returned as `{"error": {...}}`."""

@@ -18,7 +18,6 @@ class LocalExecutor:
 
     async def start(self, run: AgentRun, payload: RunContext) -> AgentRunHandle:
         task = self._tasks[run.run_id] = asyncio.create_task(self._run(payload), context=Context())
-        task.add_done_callback(lambda _: self._tasks.pop(run.run_id, None))
         return task
 
     async def cancel(self, run_id: str, reason: str) -> None:
@@ -35,3 +34,5 @@ class LocalExecutor:
                 return await turn
         except SystemExit as error:  # asyncio would take the whole bot down with it
             return as_failure(error)
+        finally:
+            self._tasks.pop(context.run_id, None)
