@@ -36,12 +36,14 @@ def measure(name: str, *arguments: object, folder: Path | None = None) -> Any:
         return process.submit(_call, name, folder or Path(scratch), *arguments).result()
 
 
+def _shown(cell: object) -> str:
+    if not isinstance(cell, float):
+        return str(cell)
+    return f"{cell:,.{0 if abs(cell) >= 100 else 1 if abs(cell) >= 3 else 2}f}"
+
+
 def row(*cells: object) -> None:
-    shown = [
-        (f"{c:,.0f}" if abs(c) >= 100 else f"{c:.2g}" if abs(c) < 10 else f"{c:.0f}") if isinstance(c, float) else c
-        for c in cells
-    ]
-    print("|", " | ".join(map(str, shown)), "|", flush=True)
+    print("|", " | ".join(map(_shown, cells)), "|", flush=True)
 
 
 def heading(*cells: str) -> None:
@@ -114,7 +116,13 @@ def interfaces(options: argparse.Namespace) -> None:
             row(what, usual[what], larger[what], factor)
 
 
-PARTS = {part.__name__: part for part in (round_trips, scale, interfaces)}
+def breakdown(options: argparse.Namespace) -> None:
+    heading("One round trip at 64 parents", "Microseconds")
+    for figure in measure("breakdown.microseconds", 12_800).items():
+        row(*figure)
+
+
+PARTS = {part.__name__: part for part in (round_trips, breakdown, scale, interfaces)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
