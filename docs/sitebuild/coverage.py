@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from errandry_conformance.cases import all_cases
-
 from errandry_spec.export import statement
 from errandry_spec.requirements import AREAS, REQUIREMENTS, TAGS, Requirement, in_area
 from sitebuild import ROOT
