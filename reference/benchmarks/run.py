@@ -56,7 +56,7 @@ def round_trips(options: argparse.Namespace) -> None:
     """The contenders take turns, so that the machine's drift touches all alike."""
     contenders = [*ENGINE, *TEMPORAL, *PEERS, *REFERENCES]
     samples: dict[tuple[str, int], list[float]] = {}
-    for _ in range(1 if options.quick else 5):
+    for _ in range(1 if options.quick else 3):
         for parents in (1, 64):
             for name, function, total, *more in contenders:
                 samples.setdefault((name, parents), []).append(

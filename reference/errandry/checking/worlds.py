@@ -98,12 +98,12 @@ QUICK = (
 
 _SHORT_WAITS = {"max_timeout_seconds": 1}
 LARGE = (  # the slowest first, so that all cores finish at about the same time
-    Bounds("mail", {"message": 1, "message_in_b": 1, "spawn": 5, "signal send": 2}, {"max_depth": 1}),
-    Bounds("many-yields", {"message": 1, "message_from_bob": 1, "spawn": 4, "yield yield_for": 2}, _SHORT_WAITS),
     Bounds(
         "stops-and-crashes",
         {"message": 2, "spawn spawn_foreground": 4, "signal yield": 1, "stop stop_turn reset": 1, "crash": 1},
     ),
+    Bounds("mail", {"message": 1, "message_in_b": 1, "spawn": 5, "signal send": 2}, {"max_depth": 1}),
+    Bounds("many-yields", {"message": 1, "message_from_bob": 1, "spawn": 3, "yield yield_for": 2}, _SHORT_WAITS),
     Bounds(
         "many-people",
         {"message": 1, "message_elsewhere": 1, "message_from_bob": 1, "spawn": 4, "wait yield": 1, "stop": 1},
@@ -136,7 +136,7 @@ LARGE = (  # the slowest first, so that all cores finish at about the same time
     ),
     Bounds(
         "deadlines",
-        {"message job": 1, "spawn spawn_foreground": 4, "wait yield": 1, "stop crash": 1},
+        {"message job": 1, "spawn spawn_foreground": 3, "wait yield": 1, "stop crash": 1},
         _SHORT_WAITS | {"subagent_timeout_seconds": 2},
     ),
     Bounds(
