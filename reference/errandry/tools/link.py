@@ -91,9 +91,7 @@ class RunLink:
         self._late_requests = 0
         self._loop = asyncio.get_running_loop()
         self._host_tools = services.tools()
-        self._scope = Scope(
-            services, engine, run, toolbox.offered(engine.config, run, self._host_tools, agents), agents
-        )
+        self._scope = Scope(services, engine, run, toolbox.offered(engine.world, run, self._host_tools, agents), agents)
         self._brief = RunBrief(
             run_id=run.id,
             kind=run.kind,

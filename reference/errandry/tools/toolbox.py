@@ -5,7 +5,9 @@ from functools import lru_cache
 from typing import Any
 
 from errandry.config import Config, Feature
+from errandry.core import spawning
 from errandry.core.records import Run
+from errandry.core.world import World
 from errandry.errors import InvalidArgument, ToolError
 from errandry.tools.tool import Tool
 from errandry_spec.arguments import Arguments
@@ -50,13 +52,12 @@ def suits(name: str, depth: int, max_depth: int) -> bool:
 
 
 def offered(
-    config: Config, run: Run, host: Mapping[str, Tool], agents: Mapping[str, AgentDefinition]
+    world: World, run: Run, host: Mapping[str, Tool], agents: Mapping[str, AgentDefinition]
 ) -> dict[str, ToolDefinition]:
     task = run.session.task
-    max_depth = min(config.max_depth, task.max_depth) if task else config.max_depth
     delegates = task.agent.delegates if task and task.agent else None
     choices = tuple((a.name, a.description) for a in agents.values() if delegates is None or a.name in delegates)
-    tools = _own_tools(config.features, choices, run.depth, max_depth)
+    tools = _own_tools(world.config.features, choices, run.depth, spawning.max_depth(world, run.session))
     if host:
         tools = tools | {name: tool.definition for name, tool in host.items()}
     if task and task.kind == AgentRunKind.SUBAGENT:
