@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from errandry import OrchestrationPolicy, Outbound, RunContext, Tool
-from errandry.store.driver import InlineDriver, Statement
+from errandry.store.driver import InlineDriver, Statement, Underway
 from errandry_conformance.expectations import shown
 from errandry_conformance.model import Json
 from errandry_conformance.timeline import Timeline
@@ -88,9 +88,9 @@ class Disk(InlineDriver):
         self.uses += 1
         return await super().fetch(sql, parameters)
 
-    async def transact(self, statements: Iterable[Statement]) -> None:
+    async def transact(self, statements: Iterable[Statement], underway: Underway = None) -> None:
         self.uses += 1
-        await super().transact(statements)
+        await super().transact(statements, underway)
         self.commits += 1
 
     async def copy(self) -> "Disk":

@@ -51,14 +51,14 @@ class _Sampler:
             self._since, self._collecting = self._since + took, False
 
 
-async def microseconds(folder: Path, total: int) -> dict[str, float]:
+async def microseconds(folder: Path, total: int, through: str) -> dict[str, float]:
     async with Orchestrator(folder / "bot.db", agent, config=CONFIG) as bot:
         await round_trips(bot, 1, 10)
         sampler = _Sampler()
         gc.callbacks.append(sampler.time_collection)
         signal.signal(signal.SIGALRM, sampler.sample)
         signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
-        await round_trips(bot, 64, total // 64)
+        await round_trips(bot, 64, total // 64, through)
         signal.setitimer(signal.ITIMER_REAL, 0)
         gc.callbacks.remove(sampler.time_collection)
     return {part: seconds / total * 1e6 for part, seconds in sampler.spent.most_common()}

@@ -42,8 +42,7 @@ async def fill(folder: Path, tasks: int) -> Figures:
             "tasks": work,
             "events": work,
             "history": "seq + by, shift(session_id, by), generation, doc",
-            "journal": "seq + by, step + by, at, machine, id, source, trigger, target, reason, kind, chat_id,"
-            " session_id, run_id, task_id, route",
+            "journal": "seq + by, at, begins_step, doc",
         }.items():
             db.execute(f"CREATE TEMP TABLE real_{table} AS SELECT * FROM {table}")
             db.execute(f"INSERT INTO {table} SELECT {columns} FROM copies CROSS JOIN real_{table}")

@@ -12,7 +12,8 @@ from pydantic_core import to_json
 
 from errandry.config import Config
 from errandry.core import lifecycle, spawning, stopping, submissions, waits
-from errandry.core.records import Address, Event, Message, Run, Stop, Task, split_task_session
+from errandry.core.records import Event, Message, Run, Stop, Task
+from errandry.core.values import Address, StoredItem, split_task_session
 from errandry.errors import InvalidArgument, InvalidState, NotFound, StorageError
 from errandry.executors.context import RunContext, checked
 from errandry.executors.local import LocalExecutor
@@ -228,7 +229,8 @@ class Orchestrator:
 
     async def retry(self, task_id: str) -> BackgroundTask:
         """Run an ended task again, as a new task that starts with the old one's history."""
-        old_history = await self.history((await self.task(task_id)).child_session_id)
+        rows = await self.history((await self.task(task_id)).child_session_id)
+        old_history = [StoredItem(**vars(item)) for item in rows]
         return await self.task((await self._engine.apply(spawning.retry, task_id, old_history)).id)
 
     async def replay(self, id: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from transitions import EventData, Machine, MachineError, Transition
+from transitions import Event, EventData, Machine, Transition
 
 
 class Cause(NamedTuple):
@@ -41,11 +41,24 @@ class _Transition(Transition):
         for condition in self.conditions:
             if not condition.check(event_data):
                 return False
-        setattr(event_data.model, event_data.machine.model_attribute, self.dest)
+        subject: Any = event_data.model
+        subject.state = self.dest
         return True
 
 
+class _Event(Event):
+    """Nor is there a queue, or a callback for the machine. Passing through the stock ones is most of a firing."""
+
+    def trigger(self, model: Any, *args: Any, **kwargs: Any) -> bool:
+        event_data = EventData(None, self, self.machine, model, args, kwargs)
+        for transition in self.transitions.get(model.state, ()):  # noqa: SIM110
+            if transition.execute(event_data):
+                return True
+        return False
+
+
 class _Machine(Machine):
+    event_cls = _Event
     transition_cls = _Transition
 
 
@@ -66,11 +79,8 @@ class StateMachine:
 
     def fire(self, subject: Subject, trigger: str, cause: Cause) -> None:
         """Move `subject` along one step, or raise `IllegalTrigger` and leave it as it was."""
-        try:
-            if trigger in self._events and self._events[trigger].trigger(subject, subject, cause):
-                return
-        except MachineError:
-            pass
+        if trigger in self._events and self._events[trigger].trigger(subject, subject, cause):
+            return
         guards = [s.guard.__name__ for s in self.steps if s[:2] == (trigger, subject.state) and s.guard]
         why = f"{' or '.join(guards)} must hold" if guards else "there is no such step"
         raise IllegalTrigger(f"{self.title} can't {trigger} from {subject.state}: {why}")

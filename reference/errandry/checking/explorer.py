@@ -14,8 +14,8 @@ from errandry.checking.model import Model
 from errandry.checking.moves import KINDS, Move, possible
 from errandry.checking.promises import Broken
 from errandry.checking.snapshot import Snapshot
-from errandry.checking.witness import Firing
 from errandry.checking.worlds import ANY, Bounds
+from errandry.core.values import Firing
 from errandry_spec.journal import MachineName
 
 NO_DEADLOCK, NO_LIVELOCK, NO_EXCEPTION = "no_deadlock", "no_livelock", "core_never_raises"

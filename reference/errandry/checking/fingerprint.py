@@ -4,8 +4,7 @@ Ids are replaced by the order in which a walk meets them, and times by how far o
 decision reads, and all that has ended are left out. A field that the core gains is compared as it is.
 """
 
-from collections.abc import Callable
-from dataclasses import fields
+from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from operator import attrgetter
 from typing import Any
@@ -14,7 +13,8 @@ from pydantic_core import to_json
 
 from errandry.checking.model import Model
 from errandry.checking.moves import HORIZON, NEVER
-from errandry.core.records import Chat, Event, Message, Origin, Run, Session, Task, Work, Yield
+from errandry.core.records import Chat, Event, Message, Origin, Run, Session, Task, Work
+from errandry.core.values import Yield
 from errandry_statemachines.states import DEAD_LETTER, HELD, LEASED
 
 _IMPLIED_BY_THE_WALK = "id chat_id session_id task_id parent_task_id taken_by lease open_calls place"
@@ -24,7 +24,7 @@ _TRANSLATED = """generation origin_id deadline due_at stale_at group_deadline gr
     foreground_call claimed_by_call row_seq came_from reason attempts"""
 _NOT_PLAIN = {*_IMPLIED_BY_THE_WALK.split(), *_NEVER_DECIDES.split(), *_TRANSLATED.split()}
 _PLAIN: dict[type, Callable[[Any], object]] = {
-    kind: attrgetter(*(field.name for field in fields(kind) if field.name not in _NOT_PLAIN))
+    kind: attrgetter(*(name for name in kind.__struct_fields__ if name not in _NOT_PLAIN))
     for kind in (Chat, Run, Task, Event, Message)
 }
 _SMALL_LIMIT = 10  # a count towards a higher limit decides nothing in these worlds
@@ -144,14 +144,14 @@ class _Walk:
             run.permit,
             run.yielded,
             run.woken_to_wrap_up,
-            self.spawns(run.spawned),
+            self.spawns(run.spawns),
             len(run.earlier_spawns),
             tuple(waits),
             tuple([self.run(follower) for follower in run.followers]),
             agent and (agent.told_to_stop, agent.walked_off, len(agent.blocked), bool(agent.tool)),
         )
 
-    def spawns(self, task_ids: tuple[str, ...]) -> object:
+    def spawns(self, task_ids: Sequence[str]) -> object:
         return tuple([self.name(id) for id in task_ids])
 
     def event(self, event: Event) -> object:

@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from msgspec.structs import astuple
+
 from errandry.checking.promises import Broken, judge, work_ends_once
-from errandry.checking.witness import ENDED, Firing, Seen, Witness
+from errandry.checking.witness import ENDED, Seen, Witness
 from errandry.config import Config
 from errandry.core import calls, lifecycle, memory, outbox, runs, step
 from errandry.core.effects import AbortSend, CancelRun, Effect, RunWaits, Send, Settled, StartRun
-from errandry.core.records import Call, Chat, Event, Origin, Record, Run, Stop, Task, Work, Yield
+from errandry.core.records import Call, Chat, Event, Origin, Record, Run, Stop, Task, Work
+from errandry.core.values import Firing, Yield
 from errandry.core.world import Need, NotLoaded, World
 from errandry.errors import ErrandryError
 from errandry.store.codec import KINDS, decode, encode
@@ -44,7 +47,7 @@ class Model:
         self.world = World(config, tag="c0de", seq=seq, row_seq=seq)
         self.now = now
         self.slow_chat = slow_chat  # if not, `deliver` returns at once
-        self.disk: dict[Need, str] = {}
+        self.disk: dict[Need, bytes] = {}
         self.witness = Witness(config)
         self.agents: dict[str, Agent] = {}
         self.sends: dict[str, str] = {}  # message id to token
@@ -92,7 +95,10 @@ class Model:
         working = [id for id, agent in self.agents.items() if agent.works]
         judge(self.witness, Seen(working=working))
         for need, record in self.world.records.items():
-            if encode(record) != self.disk.get(need):
+            # The texts alone may differ, since whether a default is left out depends on its identity.
+            if need not in self.disk or (
+                encode(record) != self.disk[need] and astuple(record) != astuple(self._read(need))
+            ):
                 raise Broken(work_ends_once.__name__, f"a change to {record.id} is in memory, but not on disk")
 
     def _read(self, need: Need) -> Record:
@@ -111,7 +117,7 @@ class Model:
 
     def _commit(self, *, restarted: bool = False) -> None:
         changes = self.world.take_changes()
-        firings = [Firing._make(row) for row in changes.journal]
+        firings = changes.journal
         self.firings += firings
         work = [record for record in changes.records if isinstance(record, Work)]
         starts = [(effect.run.id, effect.inputs) for effect in changes.effects if isinstance(effect, StartRun)]

@@ -23,7 +23,8 @@ from errandry.core import (
     waits,
     yields,
 )
-from errandry.core.records import Address, Call, Run, Session, Stop
+from errandry.core.records import Call, Run, Session, Stop
+from errandry.core.values import Address
 from errandry_spec.models import AgentRunKind, RunResult, SubagentSpec, Usage
 from errandry_spec.runs import Ask, Say
 from errandry_statemachines.states import DEAD_LETTER, HELD

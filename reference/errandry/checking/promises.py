@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from errandry.checking.witness import ENDED, STARTED, Firing, Seen, Witness
+from errandry.checking.witness import ENDED, STARTED, Seen, Witness
 from errandry.core.records import Event, Message, Run, Task
+from errandry.core.values import Firing
 from errandry_spec.journal import CREATE
 from errandry_statemachines.states import (
     ACTIVE,

@@ -8,15 +8,25 @@ from typing import Any, ClassVar
 
 from errandry.checking.model import Model
 from errandry.config import Config
-from errandry.core.records import Address, Answer, Row
-from errandry_spec.models import AgentRunKind, Item, Spend, SubagentSpec
+from errandry.core.records import Chat, Event, Links, Message, Run, Task
+from errandry.core.values import Address, Answer, Firing, Row, StoredItem
+from errandry_spec.models import AgentRunKind, Spend, SubagentSpec
 
-_IMMUTABLE = (Config, SubagentSpec, Spend, Item, Address, Answer, Row, AgentRunKind)
+_IMMUTABLE = (Config, SubagentSpec, Spend, StoredItem, Address, Answer, Row, Firing, AgentRunKind)
 
 
 @cache
 def _find_class(module: str, name: str) -> Any:
     return getattr(import_module(module), name)
+
+
+def _with_links(record: Any) -> tuple[Any, ...]:
+    """A struct's own pickle holds only its fields."""
+    slots = {name: getattr(record, name) for name in Links.__slots__ if hasattr(record, name)}
+    return *record.__reduce__(), (getattr(record, "__dict__", None), slots)
+
+
+_LINKED: dict[type, Any] = dict.fromkeys((Chat, Run, Task, Event, Message), _with_links)
 
 
 class _Unpickler(pickle.Unpickler):
@@ -33,7 +43,7 @@ class Snapshot:
         self._shared: list[object] = []
         buffer = io.BytesIO()
         pickler = pickle.Pickler(buffer, pickle.HIGHEST_PROTOCOL)
-        pickler.dispatch_table = dict.fromkeys(_IMMUTABLE, self._set_aside)
+        pickler.dispatch_table = dict.fromkeys(_IMMUTABLE, self._set_aside) | _LINKED
         pickler.dump(model)
         self._pickled = buffer.getvalue()
 

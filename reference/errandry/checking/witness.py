@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from errandry.config import Config
-from errandry.core.records import Address, Event, Message, Row, Run, Task, Work
-from errandry_spec.journal import MachineName
+from errandry.core.records import Event, Message, Run, Task, Work
+from errandry.core.values import Address, Firing, Row, StoredItem
 from errandry_spec.models import Item
 from errandry_statemachines import MACHINES
 from errandry_statemachines.states import ACTIVE, CANCELLING, DEAD_LETTER, HELD, IDLE, LEASED, STOPPED, WAITING
@@ -18,37 +18,17 @@ STARTED = frozenset({ACTIVE, WAITING, CANCELLING})
 _AT_REST = ENDED | {HELD, DEAD_LETTER, IDLE, STOPPED}
 
 
-class Firing(NamedTuple):
-    """A row of the journal."""
-
-    seq: int
-    step: int
-    at: float
-    machine: MachineName
-    id: str
-    source: str | None
-    trigger: str
-    target: str
-    reason: str | None
-    kind: str | None
-    chat_id: str
-    session_id: str
-    run_id: str | None
-    task_id: str | None
-    route: str | None
-
-
 @dataclass(slots=True)
 class Seen:
     """What reached the disk in one step, or what the host and the agents have noticed since."""
 
     firings: Sequence[Firing] = ()
-    records: Sequence[Work] = ()  # as stored, so only their dataclass fields count
+    records: Sequence[Work] = ()  # as stored, so only their fields count
     rows: Collection[Row] = ()
     ends_commit: bool = True  # if not, the records may be ahead of the firings
     restarted: bool = False
     accepted: Sequence[str] = ()  # ids that a call has returned
-    shown: Sequence[tuple[str, Sequence[Item]]] = ()  # an agent's run, and the inputs or steering that it was given
+    shown: Sequence[tuple[str, Sequence[Item | StoredItem]]] = ()  # a run, and its inputs or steering
     began: Sequence[str] = ()  # runs whose agents were called
     working: Collection[str] = ()  # runs whose agents aren't blocked, and weren't told to stop
     offered: Sequence[str] = ()  # messages passed to `deliver`

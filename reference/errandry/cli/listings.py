@@ -4,9 +4,10 @@ from collections.abc import AsyncIterator
 from typing import Literal
 
 from errandry.core.records import Chat, Event, Message, Run, Task
+from errandry.core.values import Firing
 from errandry.errors import NotFound
 from errandry.runtime import views
-from errandry.store import queries
+from errandry.store import codec, queries
 from errandry.store.database import Database
 from errandry_spec.journal import JournalEntry
 from errandry_spec.models import AgentRun, BackgroundTask, Delivery, Item
@@ -19,7 +20,7 @@ _TASKS: dict[Only, tuple[str, str]] = {
     "live": ("ended_at IS NULL", "+id"),
     "failed": ("ended_at IS NOT NULL AND state != 'succeeded'", "id"),
 }
-_ABOUT = "(?1 IS NULL OR ?1 IN (id, chat_id, session_id, run_id, task_id))"
+_JOURNAL_ROWS = 16
 
 
 async def require_chat(db: Database, chat_id: str | None) -> None:
@@ -80,15 +81,29 @@ async def workings(db: Database, task_id: str, rows: int) -> tuple[list[Backgrou
     return below, await queries.history(db, task.child_session_id, task.generation, rows)
 
 
+async def _firings(db: Database, about: str | None, beyond: int, *, backwards: bool) -> AsyncIterator[list[Firing]]:
+    """Pages of the journal, from the row next to that `seq`. A row that never mentions `about` isn't decoded."""
+    onwards = "seq < ?2 ORDER BY seq DESC" if backwards else "seq > ?2 ORDER BY seq"
+    select = f"SELECT seq, doc FROM journal WHERE instr(doc, ?1) AND {onwards} LIMIT {_JOURNAL_ROWS}"
+    while rows := await db.fetch(select, ("" if about is None else codec.encode(about).decode(), beyond)):
+        beyond = rows[-1][0]
+        firings = codec.decode_firings((doc,) for _, doc in sorted(rows))
+        yield [f for f in firings if about is None or about in (f.id, f.chat_id, f.session_id, f.run_id, f.task_id)]
+
+
 async def before_newest(db: Database, about: str | None, limit: int) -> int:
     """The `seq` after which the journal has `limit` entries."""
-    rows = await db.fetch(f"SELECT seq FROM journal WHERE {_ABOUT} ORDER BY seq DESC LIMIT 1 OFFSET ?2", (about, limit))
-    return rows[0][0] if rows else 0
+    async for firings in _firings(db, about, 2**62, backwards=True):
+        if len(firings) > limit:
+            return firings[-limit - 1].seq
+        limit -= len(firings)
+    return 0
 
 
 async def journal(db: Database, about: str | None, after: int, up_to: int) -> AsyncIterator[list[JournalEntry]]:
     """Pages of entries."""
-    select = f"SELECT * FROM journal WHERE {_ABOUT} AND seq > ?2 AND seq <= ?3 ORDER BY seq LIMIT {queries.PAGE}"
-    while rows := await db.fetch(select, (about, after, up_to)):
-        yield [queries.journal_entry(row) for row in rows]
-        after = rows[-1][0]
+    async for firings in _firings(db, about, after, backwards=False):
+        if entries := [queries.journal_entry(firing) for firing in firings if after < firing.seq <= up_to]:
+            yield entries
+        if firings and firings[-1].seq >= up_to:
+            return

@@ -14,7 +14,7 @@ class Alarms:
         """Follow `session.alarm`."""
         if session.alarm is None:
             self._armed.pop(session.id, None)
-        elif self._armed.get(session.id) != (session.alarm, session):
+        else:
             self._armed[session.id] = session.alarm, session
             heapq.heappush(self._heap, (session.alarm, session.id))
             if len(self._heap) > 2 * len(self._armed) + 64:
@@ -30,4 +30,8 @@ class Alarms:
 
     def pop_due(self, now: float) -> Session | None:
         at = self.earliest()
-        return self._armed.pop(self._heap[0][1])[1] if at is not None and at <= now else None
+        if at is None or at > now:
+            return None
+        _, session = self._armed.pop(self._heap[0][1])
+        session.alarm = None
+        return session

@@ -53,7 +53,7 @@ def open_call(world: World, call: Call, name: str, arguments: str) -> None:
     if call.id not in run.open_calls:  # a loop may have recorded its whole batch first
         run.open_calls[call.id] = name
         history.write(world, run, "tool_call", arguments, call_id=call.id, name=name)
-    world.save(run)
+    _calls_changed(world, run)
 
 
 def close_call(world: World, call: Call, result: str) -> None:
@@ -73,7 +73,13 @@ def _pair(world: World, run: Run, call_id: str, result: str, data: object = None
     name = run.open_calls.pop(call_id)
     history.write(world, run, "tool_result", result, call_id=call_id, name=name, data=data)
     run.called_since_said = True
-    world.save(run)
+    _calls_changed(world, run)
+
+
+def _calls_changed(world: World, run: Run) -> None:
+    world.store(run)
+    if run.waits:  # whether it only waits depends on its calls
+        world.touch(run.session)
 
 
 def record(world: World, run_id: str, row: Record) -> None:
@@ -91,7 +97,7 @@ def record(world: World, run_id: str, row: Record) -> None:
     if row.type == "assistant_message" and row.text:
         run.last_said, run.answer = written, history.answer_in(world, written)
         run.called_since_said = False
-    world.save(run)
+    world.store(run)
 
 
 def say(world: World, run_id: str, said: Say) -> None:

@@ -17,8 +17,7 @@ def descendants(session: Session) -> Iterator[Task]:
 
 
 def foreground_children(run: Run) -> list[Task]:
-    live = run.session.children
-    return [live[id] for id in run.spawned if id in live and live[id].foreground_call]
+    return [task for task in run.session.children.values() if task.foreground_call and task.parent_run_id == run.id]
 
 
 def cancel_run(world: World, run: Run, reason: str, outcome: str = CANCELLED) -> None:

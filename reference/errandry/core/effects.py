@@ -1,38 +1,38 @@
 """What the runtime must do once a step's changes are on disk."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from errandry.core.records import Message, Run
-from errandry_spec.models import Item
+from errandry.core.values import StoredItem
 
 
-class StartRun(NamedTuple):
+class StartRun(Struct):
     run: Run
-    inputs: list[Item]
+    inputs: list[StoredItem]
 
 
-class CancelRun(NamedTuple):
+class CancelRun(Struct):
     run_id: str
     reason: str
 
 
-class RunWaits(NamedTuple):
+class RunWaits(Struct):
     """The run gave its permit up, or has it back."""
 
     run_id: str
     waiting: bool
 
 
-class Send(NamedTuple):
+class Send(Struct):
     message: Message
     token: str
 
 
-class AbortSend(NamedTuple):
+class AbortSend(Struct):
     token: str
 
 
-class Settled(NamedTuple):
+class Settled(Struct):
     """Answers whoever waits on `key`: the id of a run or a task, a `Call` or a `Stop`."""
 
     key: object

@@ -3,35 +3,38 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from errandry.core.records import Answer, Leasable, Row, Run, Work
+from msgspec.structs import replace
+
+from errandry.core.records import Leasable, Run, Work
+from errandry.core.values import Answer, Row, StoredItem
 from errandry.core.world import World
-from errandry_spec.models import Item, ItemType
+from errandry_spec.models import ItemType
 
 
-def new_item(world: World, type: ItemType, text: str, source: str, /, **fields: Any) -> Item:
-    if "id" not in fields:
+def new_item(world: World, type: ItemType, text: str, source: str, /, id: str = "", **fields: Any) -> StoredItem:
+    if not id:
         world.row_seq += 1
-        fields["id"] = world.format_id("item", world.row_seq)
-    return Item(type=type, text=text, source=source, created_at=datetime.fromtimestamp(world.now, UTC), **fields)
+        id = world.format_id("item", world.row_seq)
+    return StoredItem(id, type, source, datetime.fromtimestamp(world.now, UTC), text, **fields)
 
 
-def append(world: World, session_id: str, generation: int, item: Item) -> Row:
+def append(world: World, session_id: str, generation: int, item: StoredItem) -> Row:
     world.row_seq += 1
     row = world.changes.rows[world.row_seq] = Row(world.row_seq, session_id, generation, item)
     return row
 
 
-def append_to(world: World, work: Work, item: Item) -> Row:
+def append_to(world: World, work: Work, item: StoredItem) -> Row:
     """Write in the session and the generation that `work` began in, even after a reset."""
     return append(world, work.session_id, work.generation, item)
 
 
 def write(world: World, run: Run, type: ItemType, text: str, /, **fields: Any) -> Row:
-    return append_to(world, run, new_item(world, type, text, f"agent:{run.id}", **fields))
+    return append(world, run.session_id, run.generation, new_item(world, type, text, f"agent:{run.id}", **fields))
 
 
 def rewrite(world: World, row: Row, **fields: Any) -> Row:
-    row = world.changes.rows[row.seq] = row._replace(item=row.item.model_copy(update=fields))
+    row = world.changes.rows[row.seq] = replace(row, item=replace(row.item, **fields))
     return row
 
 

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from errandry.core import history, outbox
-from errandry.core.records import Address, Event, Origin, Run, Session, Task, Yield
+from errandry.core.records import Event, Origin, Run, Session, Task
+from errandry.core.values import Address, StoredItem, Yield
 from errandry.core.world import World
 from errandry.errors import ToolError
-from errandry_spec.models import EventKind, Item
+from errandry_spec.models import EventKind
 from errandry_statemachines.states import DEAD_LETTER, HELD, LEASED, PENDING, STOPPED, STOPPING
 
 T = TypeVar("T")
@@ -29,7 +32,7 @@ def is_stopped(session: Session) -> bool:
 
 
 def post(
-    world: World, session: Session, origin: Origin, address: Address, kind: EventKind, item: Item, **fields: Any
+    world: World, session: Session, origin: Origin, address: Address, kind: EventKind, item: StoredItem, **fields: Any
 ) -> Event:
     """Write an event, whose item has the id `world.next_id("event")`. A stopped chat holds it."""
     if fields.get("state", PENDING) == PENDING and is_stopped(session):
@@ -64,13 +67,13 @@ def batch(world: World, events: Iterable[Event]) -> list[Event]:
     return fitting(events, lambda event: len(event.item.text), world.config.max_batch_chars)
 
 
-def lease(world: World, event: Event, run: Run, *, call_id: str | None = None) -> Item:
+def lease(world: World, event: Event, run: Run, *, call_id: str | None = None) -> StoredItem:
     """Present an event to a run: as an input, or with `call_id` as the result of that call."""
     event.came_from, event.lease = event.state, run.id
     world.fire(event, "claim" if call_id else "lease")
     run.leases[event.id] = event
     if event.row_seq is None:
-        item = event.item.model_copy(update={"call_id": call_id}) if call_id else event.item
+        item = replace(event.item, call_id=call_id) if call_id else event.item
         event.row_seq = history.append_to(world, event, item).seq
     elif event.claimed_by_call and not call_id:
         history.amend(world, event, call_id=None)
@@ -82,7 +85,7 @@ def lease(world: World, event: Event, run: Run, *, call_id: str | None = None) -
     if (task := event.session.task) and event.id in task.not_taken:
         task.not_taken = tuple(id for id in task.not_taken if id != event.id)
         world.save(task)
-    return event.item.model_copy(update={"attempt": event.attempts + 1})
+    return replace(event.item, attempt=event.attempts + 1)
 
 
 def answers(ended: Task | Event, waiting: Yield) -> bool:

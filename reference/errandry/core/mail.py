@@ -1,7 +1,8 @@
 """What agents tell each other: a child's signals, and `sessions_send`."""
 
 from errandry.core import calls, history, inbox, origins
-from errandry.core.records import Address, Call, Chat, Event, Key, Origin, Run, Session, Task, split_task_session
+from errandry.core.records import Call, Chat, Event, Key, Origin, Run, Session, Task
+from errandry.core.values import Address, split_task_session
 from errandry.core.world import World
 from errandry.errors import ToolError
 from errandry_statemachines.states import CONSUMED

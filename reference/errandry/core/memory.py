@@ -1,6 +1,7 @@
 """Bringing stored records into a world, and letting go of those that are done."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import chain
 
 from errandry.core.records import Chat, Event, Message, Origin, Record, Run, Session, Task, Work
 from errandry.core.world import Changes, World
@@ -51,7 +52,7 @@ def _link(member: Work, sessions: dict[str, Session], work: dict[str, Work]) -> 
         case Task():
             sessions[member.child_session_id] = attach_task(member)
         case Run(taken_by=str(taker)):
-            _run(work, taker).followers.append(member)
+            _run(work, taker).followers += (member,)
         case Run() if member.state == QUEUED:
             session.queue[member.id] = member
         case Run():
@@ -79,8 +80,7 @@ def attach_task(task: Task) -> Session:
 def forget(world: World, committed: Changes) -> None:
     """Drop what is on disk and isn't live, unless a later step has used it again."""
     pending = world.changes
-    candidates: Iterable[Record] = (*committed.records, *committed.used)
-    for record in candidates:
+    for record in chain(committed.records, committed.used):
         if record in pending.records or record in pending.used:
             continue
         if isinstance(record, Chat):
@@ -102,6 +102,6 @@ def _is_needed(world: World, work: Work) -> bool:
 
 def release_spawned(world: World, run: Run) -> None:
     """Have the tasks that were kept for an ended run let go of."""
-    for task_id in run.spawned:
+    for task_id in run.spawns:
         if task := world.in_memory(Task, task_id):
             world.changes.used[task] = None

@@ -15,7 +15,7 @@ def new_origin(world: World) -> Origin:
 
 def save(world: World, origin: Origin) -> None:
     origin.used_at = world.now
-    world.save(origin)
+    world.store(origin)
 
 
 def spent(world: World, origin: Origin) -> float:
@@ -66,4 +66,4 @@ def key_id(*parts: str) -> str:
 
 def use_key(world: World, id: str, made: str) -> None:
     key = world.records["keys", id] = Key(id=id, made=made, used_at=world.now)
-    world.save(key)
+    world.store(key)

@@ -4,9 +4,10 @@ from typing import Any
 
 from errandry.core import history
 from errandry.core.effects import AbortSend, Send
-from errandry.core.records import Chat, Message, Row, Run, Task, Work
+from errandry.core.records import Chat, Message, Run, Task, Work
+from errandry.core.values import Row, StoredItem
 from errandry.core.world import World
-from errandry_spec.models import Item, MessageKind
+from errandry_spec.models import MessageKind
 from errandry_statemachines.states import DEAD_LETTER, LEASED, PENDING
 
 MAX_SEND_BACKOFF = 60  # so that replies follow soon after the chat service is back
@@ -22,7 +23,7 @@ NOTICES = {
 }
 
 
-def _enqueue(world: World, about: Work, kind: MessageKind, item: Item, **fields: Any) -> Message:
+def _enqueue(world: World, about: Work, kind: MessageKind, item: StoredItem, **fields: Any) -> Message:
     chat = about.session.chat
     message = world.create(
         Message,

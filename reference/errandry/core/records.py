@@ -1,31 +1,22 @@
-"""What the core remembers. Dataclass fields are stored; other attributes are rebuilt on loading."""
+"""What the core remembers. A struct's fields are stored; its other attributes are rebuilt on loading.
 
-import json
-import re
+A field that has its default is left out of the file, so changing a default changes the format.
+"""
+
 from dataclasses import dataclass, field
-from hashlib import blake2b
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
-from pydantic_core import from_json
+from msgspec import Struct
 
 from errandry.config import Lane
+from errandry.core.values import Address, Answer, Row, StoredItem, Yield
 from errandry_spec.journal import MachineName
-from errandry_spec.models import (
-    AgentDefinition,
-    AgentRunKind,
-    EventKind,
-    Item,
-    MessageKind,
-    Spend,
-    SubagentSpec,
-    Trigger,
-)
+from errandry_spec.models import AgentDefinition, AgentRunKind, EventKind, MessageKind, Spend, SubagentSpec, Trigger
 from errandry_statemachines.states import IDLE, PENDING, QUEUED
 
 Table = Literal["chats", "runs", "tasks", "events", "messages", "origins", "keys"]
 
 NO_SPEND = Spend()
-_TASK_ID = re.compile(r"task_[0-9a-f]{14}")
 _LANES: dict[AgentRunKind, Lane] = {
     AgentRunKind.MAIN: "main",
     AgentRunKind.SUBAGENT: "subagent",
@@ -34,76 +25,11 @@ _LANES: dict[AgentRunKind, Lane] = {
 }
 
 
-def split_task_session(session_id: str) -> tuple[str, str] | None:
-    """A task's session id is its requester's plus the task's own. A chat's gives None."""
-    requester, _, task_id = session_id.rpartition(":")
-    return (requester, task_id) if requester and _TASK_ID.fullmatch(task_id) else None
+class Stored(Struct, eq=False, omit_defaults=True):
+    """Each record is one of a kind: it equals only itself."""
 
 
-def _canonical(value: object) -> str:
-    """In JSON the order of keys means nothing, and 2.0 is 2."""
-    text = json.dumps(value, sort_keys=True)
-    if ".0" not in text:
-        return text
-    return json.dumps(json.loads(text, parse_float=lambda f: int(f[:-2]) if f.endswith(".0") else float(f)))
-
-
-class Address(NamedTuple):
-    """Where to answer, and who asked. Both are canonical JSON, so equal text is an equal value."""
-
-    route: str | None = None
-    principal: str | None = None
-
-    @classmethod
-    def of(cls, route: object, principal: object) -> "Address":
-        return cls(*(None if value is None else _canonical(value) for value in (route, principal)))
-
-    @property
-    def route_key(self) -> str:
-        """Stands for the route in the journal, since a route may be long or private."""
-        return blake2b((self.route or "").encode(), digest_size=8).hexdigest()
-
-    @property
-    def where(self) -> Any:
-        """A fresh copy of the route."""
-        return self.route and from_json(self.route)
-
-    @property
-    def who(self) -> Any:
-        """A fresh copy of the principal, so that nobody's edit changes another's authority."""
-        return self.principal and from_json(self.principal)
-
-
-class Row(NamedTuple):
-    """A history row. Writing one with the same `seq` replaces it."""
-
-    seq: int
-    session_id: str
-    generation: int
-    item: Item
-
-
-class Answer(NamedTuple):
-    """The start of a result. The whole of it is the history row `seq`."""
-
-    seq: int
-    summary: str
-    chars: int
-
-
-class Yield(NamedTuple):
-    """A promise to wake a session for one task, or any, or else at the deadline."""
-
-    task_id: str | None
-    deadline: float
-    run_id: str
-    address: Address
-    origin_id: str
-    group_id: str | None = None  # the task's, if its event waits for the rest of that group
-
-
-@dataclass(eq=False, kw_only=True)
-class Origin:
+class Origin(Stored, kw_only=True):
     """What one user message or one job has caused so far."""
 
     table: ClassVar[Table] = "origins"
@@ -118,8 +44,7 @@ class Origin:
     used_at: float = 0
 
 
-@dataclass(eq=False, kw_only=True)
-class Key:
+class Key(Stored, kw_only=True):
     """An idempotency key, and the id of what its first use made."""
 
     table: ClassVar[Table] = "keys"
@@ -129,8 +54,7 @@ class Key:
     used_at: float
 
 
-@dataclass(eq=False, kw_only=True)
-class Chat:
+class Chat(Stored, kw_only=True, dict=True):
     """A root session."""
 
     table: ClassVar[Table] = "chats"
@@ -145,7 +69,7 @@ class Chat:
     def __post_init__(self) -> None:
         self.session = Session(self.id, self, None)
         self.outbox: dict[str | None, dict[str, Message]] = {}
-        self.stops: list[Stop] = []
+        self.stops: tuple[Stop, ...] = ()
         self.yield_origins: dict[str, Origin] = {}  # no live work may be left to hold these
 
     @property
@@ -193,14 +117,13 @@ class Session:
 
 
 class Links:
-    __slots__ = ("__dict__", "origin", "session")
+    __slots__ = ("origin", "session")
 
     session: Session
     origin: Origin
 
 
-@dataclass(eq=False, kw_only=True, slots=True)
-class Work(Links):
+class Work(Links, Stored, kw_only=True):
     """A run, a task, an event or a message."""
 
     table: ClassVar[Table]
@@ -223,8 +146,7 @@ class Work(Links):
         raise NotImplementedError
 
 
-@dataclass(eq=False, kw_only=True, slots=True)
-class Execution(Work):
+class Execution(Work, kw_only=True, dict=True):
     """What a run and a task have in common."""
 
     state: str = QUEUED
@@ -245,19 +167,18 @@ class Execution(Work):
         return None if self.started_at is None or self.ended_at is None else max(self.ended_at - self.started_at, 0)
 
 
-@dataclass(eq=False, kw_only=True, slots=True)
-class Run(Execution):
+class Run(Execution, kw_only=True):
     table = "runs"
     machine = "run"
 
     trigger: Trigger
     task_id: str | None = None
-    input: Item | None = None  # moves to the history when the run starts
+    input: StoredItem | None = None  # moves to the history when the run starts
     steer: bool = False
     hosted: bool = False
     taken_by: str | None = None
-    spawned: tuple[str, ...] = ()  # by this run, and by earlier attempts at its event
-    open_calls: dict[str, str] = field(default_factory=dict)  # call id to tool name
+    spawned: tuple[str, ...] = ()  # a continuation's `spawns`, which a retry of its event inherits
+    open_calls: dict[str, str] = {}  # call id to tool name
 
     def __post_init__(self) -> None:
         self.permit = False
@@ -266,7 +187,8 @@ class Run(Execution):
         self.calls: dict[str, Call] = {}
         self.waits: dict[Call, Wait] = {}
         self.leases: dict[str, Event] = {}
-        self.followers: list[Run] = []
+        self.followers: tuple[Run, ...] = ()
+        self.spawns = list(self.spawned)  # by this run, and by earlier attempts at its event
         self.earlier_spawns = self.spawned
         self.last_said: Row | None = None
         self.called_since_said = False
@@ -280,15 +202,16 @@ class Run(Execution):
     def only_waits(self) -> bool:
         """It waits, and each host tool in flight is itself blocked on one of those waits."""
         blocked = [call for call, wait in self.waits.items() if not wait.over]
-        covered = {outer for call in blocked for outer in call.within}
-        return bool(blocked) and all(call.id in covered for call in self.calls.values() if call.needs_permit)
+        for call in self.calls.values() if blocked else ():
+            if call.needs_permit and not any(call.id in inner.within for inner in blocked):
+                return False
+        return bool(blocked)
 
     def journal_links(self) -> tuple[str, str | None, str | None]:
         return self.trigger, self.taken_by, self.task_id
 
 
-@dataclass(eq=False, kw_only=True, slots=True)
-class Task(Execution):
+class Task(Execution, kw_only=True):
     table = "tasks"
     machine = "task"
 
@@ -350,12 +273,11 @@ class Task(Execution):
         return str(self.kind), None if self.retry_of else self.parent_run_id, self.parent_task_id
 
 
-@dataclass(eq=False, kw_only=True, slots=True)
-class Leasable(Work):
+class Leasable(Work, kw_only=True):
     """What the lease machine governs."""
 
     state: str = PENDING
-    item: Item
+    item: StoredItem
     row_seq: int | None = None
     attempts: int = 0
     due_at: float = 0
@@ -363,8 +285,7 @@ class Leasable(Work):
     came_from: str = PENDING
 
 
-@dataclass(eq=False, kw_only=True, slots=True)
-class Event(Leasable):
+class Event(Leasable, kw_only=True):
     """In an inbox. Its lease's token is the id of the run that holds it."""
 
     table = "events"
@@ -381,8 +302,7 @@ class Event(Leasable):
         return self.kind, self.lease, self.item.task_id
 
 
-@dataclass(eq=False, kw_only=True, slots=True)
-class Message(Leasable):
+class Message(Leasable, kw_only=True):
     """In a chat's outbox. `session_id` is the session whose history has its row."""
 
     table = "messages"
@@ -405,7 +325,7 @@ class Message(Leasable):
 Record = Chat | Work | Origin | Key
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Call:
     """A request of a run that is in flight."""
 
@@ -413,11 +333,11 @@ class Call:
     id: str = ""
     within: tuple[str, ...] = ()  # the host tools whose handlers made it
     needs_permit: bool = False
-    steering: list[Item] = field(default_factory=list)  # what it took
+    steering: list[StoredItem] = field(default_factory=list)  # what it took
     ending: Any = None  # what ended its wait; None while it waits, or if it was cut short
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Wait:
     """What a call is blocked on: any of these ends it."""
 
@@ -429,7 +349,7 @@ class Wait:
     result: Any = None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Stop:
     """A stop, from its transaction until all that it hit has ended."""
 

@@ -1,7 +1,8 @@
 """How a started run ends."""
 
 from errandry.core import budgets, calls, cancel, history, inbox, memory, outbox
-from errandry.core.records import Row, Run
+from errandry.core.records import Run
+from errandry.core.values import Row
 from errandry.core.world import World
 from errandry_spec.models import RunResult
 from errandry_statemachines.states import BUSY, CANCELLED, CANCELLING, FAILED, LOST, SUCCEEDED, TIMED_OUT

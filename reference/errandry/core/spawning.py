@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 from errandry.core import calls, history, inbox, memory, origins
 from errandry.core.chats import chat_of
-from errandry.core.records import Address, Call, Key, Origin, Run, Session, Task
+from errandry.core.records import Call, Key, Origin, Run, Session, Task
+from errandry.core.values import Address, StoredItem
 from errandry.core.world import World
 from errandry.errors import InvalidState, NotFound, QueueFull, ToolError
-from errandry_spec.models import AgentDefinition, AgentRunKind, Item, SubagentSpec
+from errandry_spec.models import AgentDefinition, AgentRunKind, SubagentSpec
 
 
 class Order(NamedTuple):
@@ -31,8 +32,6 @@ def spawn(
     """
     run = calls.not_yielded(world, call.run_id)
     keys = [order.key and origins.key_id("spawn", run.session_id, run.origin_id, order.key) for order in orders]
-    if len(set(filter(None, keys))) < len(list(filter(None, keys))):
-        raise ToolError("idempotency_key: each task of a batch needs its own", "invalid_arguments")
     known, unclaimed = _already_spawned(world, run, orders, keys)
     fresh = [order for order, task in zip(orders, known, strict=True) if task is None]
     if fresh:
@@ -54,6 +53,10 @@ def _already_spawned(
     world: World, run: Run, orders: Sequence[Order], keys: Sequence[str | None]
 ) -> tuple[list[Task | None], tuple[str, ...]]:
     """For each order, the task that its key or an earlier attempt made; and that attempt's other tasks."""
+    if not (run.earlier_spawns or any(keys)):
+        return [None] * len(orders), ()
+    if len(set(filter(None, keys))) < len(list(filter(None, keys))):
+        raise ToolError("idempotency_key: each task of a batch needs its own", "invalid_arguments")
     world.require(*(("keys", key) for key in keys if key), *(("tasks", id) for id in run.earlier_spawns))
     used = [world.find(Key, key) if key else None for key in keys]
     world.require(*(("tasks", key.made) for key in used if key))
@@ -92,8 +95,8 @@ def _check(world: World, run: Run, orders: Sequence[Order]) -> None:
             raise ToolError(f"agent: {name} is already above you in this chain of tasks", "delegation_cycle")
         if agent and agent.max_depth is not None and run.depth >= agent.max_depth:
             raise ToolError(f"agent: {name} can't run at this depth", "depth_limit")
-    if len(run.spawned) + len(orders) > quota:
-        message = f"A turn may start {quota} sub-agents, and this one has started {len(run.spawned)}."
+    if len(run.spawns) + len(orders) > quota:
+        message = f"A turn may start {quota} sub-agents, and this one has started {len(run.spawns)}."
         raise ToolError(message, "child_limit")
     inbox.require_slots(world, run.session, len(orders))
 
@@ -120,8 +123,10 @@ def _spawn_one(world: World, run: Run, order: Order, key: str | None, shared: di
         context = history.new_item(world, "compaction_summary", order.context, f"agent:{run.id}")
         history.append(world, task.child_session_id, task.generation, context)
     history.write(world, run, "subagent_spawned", task.title, task_id=task.id)
-    run.spawned += (task.id,)
-    world.save(run)
+    run.spawns.append(task.id)
+    if run.trigger == "continuation":
+        run.spawned = tuple(run.spawns)
+        world.store(run)
     if key:
         origins.use_key(world, key, task.id)
     return task
@@ -159,7 +164,7 @@ def accept_job(world: World, session: Session, kind: AgentRunKind, text: str, ad
     return task.own.queue[task.run_id]
 
 
-def retry(world: World, task_id: str, old_history: Sequence[Item]) -> Task:
+def retry(world: World, task_id: str, old_history: Sequence[StoredItem]) -> Task:
     old = world.find(Task, task_id)
     if old is None:
         raise NotFound(f"no task has the id {task_id}")

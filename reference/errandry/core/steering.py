@@ -2,8 +2,8 @@
 
 from errandry.core import calls, history, inbox, turns
 from errandry.core.records import Event, Run
+from errandry.core.values import StoredItem
 from errandry.core.world import World
-from errandry_spec.models import Item
 
 MAX_MESSAGES, MAX_MESSAGE_BYTES = 32, 64 * 1024
 MAX_EVENTS, MAX_EVENT_BYTES = 8, 32 * 1024
@@ -31,11 +31,11 @@ def is_available(world: World, run: Run) -> bool:
     return bool(warned or _messages(run) or _events(world, run))
 
 
-def _size(item: Item | None) -> int:
+def _size(item: StoredItem | None) -> int:
     return len(item.text.encode()) if item else 0
 
 
-def take(world: World, run_id: str) -> list[Item]:
+def take(world: World, run_id: str) -> list[StoredItem]:
     run = calls.acting(world, run_id)
     if run.yielded:
         return []
@@ -45,7 +45,7 @@ def take(world: World, run_id: str) -> list[Item]:
         message.taken_by = run.id
         world.fire(message, "take")
         del run.session.queue[message.id]
-        run.followers.append(message)
+        run.followers += (message,)
         items += turns.take_input(world, message)
     if (task := run.session.task) and task.wrap_up and not task.wrapping_up:
         task.wrapping_up = True

@@ -6,6 +6,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from errandry.core import outbox, runs, stopping, tasks, turns, waits, yields
 from errandry.core.records import Session
 from errandry.core.world import World
+from errandry_statemachines.states import STOPPED, STOPPING
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -42,13 +43,14 @@ def _settle(world: World) -> None:
 def _look(world: World, session: Session) -> None:
     """Do whatever the session's state and the time call for. Doing it twice is harmless."""
     chat, task = session.chat, session.task
-    session.alarm = None
+    alarm, session.alarm = session.alarm, None
     if session.run:
         runs.look(world, session.run)
     if task is None:
         if chat.outbox:
             outbox.look(world, chat)
-        stopping.look(world, chat)
+        if chat.stops or chat.state in (STOPPING, STOPPED):
+            stopping.look(world, chat)
     elif task.ended_at is None:
         tasks.look(world, task)
     if session.run and session.run.waits:
@@ -58,9 +60,10 @@ def _look(world: World, session: Session) -> None:
     lane = world.lanes[session.lane]
     if turns.wants_permit(world, session):
         lane.join(session)
-    else:
+    elif lane.queue:
         lane.leave(session)
-    world.alarms.update(session)
+    if session.alarm != alarm:
+        world.alarms.update(session)
     world.changes.used[chat] = None
     if chat.at_rest:
         world.at_work.discard(chat.id)

@@ -46,7 +46,7 @@ def stop(world: World, chat_id: str, request: Stop, reason: str = "stopped") -> 
         outbox.withdraw(world, message)
     request.held, request.messages = [event.id for event in events], replies
     request.awaited = [*tops, *replies, *([turn] if turn else [])]
-    chat.stops.append(request)
+    chat.stops += (request,)
     world.touch(session)
 
 
@@ -60,11 +60,11 @@ def reset(world: World, chat_id: str, request: Stop) -> None:
 
 
 def look(world: World, chat: Chat) -> None:
-    for request in list(chat.stops):
+    for request in chat.stops:
         while request.awaited and request.awaited[-1].ended_at is not None:
             request.awaited.pop()
         if not request.awaited:
-            chat.stops.remove(request)
+            chat.stops = tuple(other for other in chat.stops if other is not request)
             world.emit(Settled(request, None))
     if chat.state == STOPPING and not chat.stops and not chat.stopped_work_remains:
         world.fire(chat, "settle")

@@ -4,7 +4,8 @@ from typing import Any, Literal, NamedTuple
 
 from errandry.core import history, origins, spawning
 from errandry.core.chats import open_chat
-from errandry.core.records import Address, Chat, Key, Run
+from errandry.core.records import Chat, Key, Run
+from errandry.core.values import Address
 from errandry.core.world import World
 from errandry.errors import QueueFull
 from errandry_spec.models import AgentRunKind

@@ -75,6 +75,7 @@ def _end(world: World, task: Task) -> None:
         elif task.state != SUCCEEDED and task.reason not in ("shutdown", "dead_letter", "cancelled_by_host"):
             outbox.notify(world, task, "job_failed", task_id=task.id, status=task.state)
     task.reply = None
+    del task.own  # which refers back to it, and would leave both to the garbage collector
 
 
 def _post_completion(world: World, task: Task) -> None:

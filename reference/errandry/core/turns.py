@@ -3,8 +3,8 @@
 from errandry.core import history, inbox
 from errandry.core.effects import RunWaits, StartRun
 from errandry.core.records import Event, Run, Session
+from errandry.core.values import StoredItem
 from errandry.core.world import World
-from errandry_spec.models import Item
 from errandry_statemachines.states import HELD, PENDING, QUEUED, STOPPING, WAITING
 
 MAX_TURNS_PASSED_OVER = 4
@@ -15,9 +15,9 @@ def wants_permit(world: World, session: Session) -> bool:
         return run.state == WAITING and not run.only_waits
     if not world.admitting or session.chat.state == STOPPING or (session.task and session.task.outcome):
         return False
-    return bool(session.queue) or any(
-        event.state == PENDING and world.has_come(session, event.due_at) for event in session.events.values()
-    )
+    if session.queue or not session.events:
+        return bool(session.queue)
+    return any(event.state == PENDING and world.has_come(session, event.due_at) for event in session.events.values())
 
 
 def use_permit(world: World, session: Session) -> None:
@@ -92,7 +92,7 @@ def _start(world: World, run: Run, events: list[Event]) -> None:
     world.emit(StartRun(run, inputs + take_input(world, run)))
 
 
-def take_input(world: World, run: Run) -> list[Item]:
+def take_input(world: World, run: Run) -> list[StoredItem]:
     """Move what a queued run was given into the history."""
     item, run.input = run.input, None
     return [history.append_to(world, run, item).item] if item else []

@@ -2,26 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from errandry.config import Config
 from errandry.core.alarms import Alarms
 from errandry.core.effects import Effect, Settled
 from errandry.core.lanes import Lane
-from errandry.core.records import (
-    Address,
-    Chat,
-    Execution,
-    Message,
-    Origin,
-    Record,
-    Row,
-    Run,
-    Session,
-    Table,
-    Wait,
-    Work,
-)
+from errandry.core.records import Chat, Execution, Message, Origin, Record, Run, Session, Table, Wait, Work
+from errandry.core.values import Address, Firing, Row
 from errandry_spec.journal import CREATE
 from errandry_statemachines import BY_JOURNAL_NAME, Cause
 
@@ -44,7 +32,7 @@ class Changes:
 
     records: dict[Record, None] = field(default_factory=dict)
     rows: dict[int, Row] = field(default_factory=dict)
-    journal: list[tuple[Any, ...]] = field(default_factory=list)  # in the order of JournalEntry's fields
+    journal: list[Firing] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
     used: dict[Record, None] = field(default_factory=dict)  # unchanged, but to be let go of with the rest
 
@@ -82,7 +70,7 @@ class World:
         return found
 
     def in_memory(self, kind: type[R], id: str) -> R | None:
-        return cast("R | None", self.records.get((kind.table, id)))
+        return self.records.get((kind.table, id))  # type: ignore[return-value]
 
     def next_id(self, prefix: str) -> str:
         """The id for what is created next. Ids sort by age."""
@@ -92,7 +80,8 @@ class World:
         return f"{prefix}_{_FIRST_ID + number:x}{self.tag}"
 
     def create(self, kind: type[W], session: Session, origin: Origin, address: Address, /, **fields: Any) -> W:
-        fields.setdefault("id", self.next_id(kind.machine))
+        if "id" not in fields:
+            fields["id"] = self.format_id(kind.machine, self.seq + 1)
         fields.setdefault("session_id", session.id)
         fields.setdefault("generation", session.owner.generation)
         work = kind(chat_id=session.chat.id, origin_id=origin.id, address=address, created_at=self.now, **fields)
@@ -120,29 +109,38 @@ class World:
 
     def _journal(self, record: Work | Chat, source: str | None, trigger: str, reason: str | None) -> None:
         self.seq += 1
+        kind = run_id = task_id = route = None
         if isinstance(record, Chat):
-            place: tuple[str | None, ...] = (None, record.id, record.id, None, None, None)
+            chat_id = session_id = record.id
         else:
+            chat_id, session_id = record.chat_id, record.session_id
             kind, run_id, task_id = record.journal_links()
-            route = record.address.route_key if source is None and isinstance(record, Message) else None
-            place = (kind, record.chat_id, record.session_id, run_id, task_id, route)
             record.updated_at = self.now
+            if source is None and isinstance(record, Message):
+                route = record.address.route_key
             if record.state in BY_JOURNAL_NAME[record.machine].terminal:
                 record.ended_at = self.now
                 if isinstance(record, Execution):
                     self.changes.effects.append(Settled(record.id, record))
             if reason is not None:
                 record.reason = reason
-        firing = (self.seq, self.step, self.now, record.machine, record.id, source, trigger, record.state, reason)
-        self.changes.journal.append(firing + place)
+        # fmt: off
+        self.changes.journal.append(Firing(
+            self.seq, self.step, self.now, record.machine, record.id, source, trigger, record.state, reason,
+            kind, chat_id, session_id, run_id, task_id, route,
+        ))
+        # fmt: on
         self.changes.records[record] = None
         self.touched[record.session] = None
 
-    def save(self, record: Record) -> None:
-        """Store a change to anything but the state."""
+    def store(self, record: Record) -> None:
+        """Store a change that no decision depends on."""
         self.changes.records[record] = None
-        if isinstance(record, Work | Chat):
-            self.touched[record.session] = None
+
+    def save(self, record: Work | Chat) -> None:
+        """Store a change to anything else but the state, and have the session looked at."""
+        self.changes.records[record] = None
+        self.touched[record.session] = None
 
     def touch(self, session: Session) -> None:
         """Have the session looked at before this step ends."""

@@ -3,7 +3,8 @@
 from contextlib import suppress
 
 from errandry.core import calls, history, inbox, origins, waits
-from errandry.core.records import Call, Session, Task, Yield
+from errandry.core.records import Call, Session, Task
+from errandry.core.values import Yield
 from errandry.core.world import World
 from errandry.errors import ToolError
 from errandry_statemachines.states import DISCARDED, HELD, PENDING

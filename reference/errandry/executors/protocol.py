@@ -11,6 +11,7 @@ AgentRunHandle = Awaitable[RunResult | str | None]
 """Gives the agent's answer or raises its exception, once the agent has really stopped."""
 
 Agent = Callable[[RunContext], AgentRunHandle]
+_SILENCE = RunResult()
 
 
 @runtime_checkable
@@ -49,7 +50,9 @@ def as_result(answer: object) -> RunResult:
     """What an agent returned, as a result."""
     if isinstance(answer, RunResult):
         return answer
-    if answer is None or isinstance(answer, str):
+    if answer is None:
+        return _SILENCE
+    if isinstance(answer, str):
         return RunResult(text=answer)
     error = f"an agent returns a str, a RunResult or None, not {type(answer).__name__}"
     return RunResult(status="failed", reason="invalid_result", error=error)

@@ -18,18 +18,19 @@ class Edges:
 
     def perform(self, effect: Effect) -> None:
         match effect:
-            case Settled(_, Run() as run):
-                self.runner.ended(run.id)
-            case StartRun(run, inputs):
-                self.runner.start(run, inputs)
-            case CancelRun(run_id, reason):
-                self.runner.cancel(run_id, reason)
-            case RunWaits(run_id, waiting):
-                self.runner.set_waiting(run_id, waiting)
-            case Send(message, token):
-                self.sender.send(message, token)
-            case AbortSend(token):
-                self.sender.abort(token)
+            case Settled():
+                if isinstance(effect.value, Run):
+                    self.runner.ended(effect.value.id)
+            case StartRun():
+                self.runner.start(effect.run, effect.inputs)
+            case RunWaits():
+                self.runner.set_waiting(effect.run_id, effect.waiting)
+            case CancelRun():
+                self.runner.cancel(effect.run_id, effect.reason)
+            case Send():
+                self.sender.send(effect.message, effect.token)
+            case AbortSend():
+                self.sender.abort(effect.token)
 
     def recovered(self, leftovers: Sequence[Run]) -> None:
         self.runner.end_leftovers(leftovers)

@@ -1,9 +1,11 @@
 """The one writer: commands go to the core at once, and their changes to the disk in groups."""
 
 import asyncio
+import gc
 import secrets
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
@@ -11,19 +13,21 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 from errandry.config import Config
 from errandry.core import lifecycle, memory, step
 from errandry.core.effects import Effect, Settled
-from errandry.core.records import Run
-from errandry.core.world import Changes, Need, NotLoaded, World
+from errandry.core.records import Call, Run
+from errandry.core.world import Need, NotLoaded, World
 from errandry.errors import Closed, ErrandryError, InvalidState, StorageError
 from errandry.runtime import background
 from errandry.runtime.background import log
 from errandry.runtime.clock import Clock, Timer, sleep
-from errandry.store import codec, queries
+from errandry.runtime.watchers import Watch, Watchers, resolve
+from errandry.store import queries, writes
 from errandry.store.database import Database
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _AT_REST, _COMMITTED = object(), object()
+_WORTH_SPLITTING = 32  # effects: enough work for the loop to fill the time of another commit
 
 
 class Edges(Protocol):
@@ -44,15 +48,16 @@ class _Deferred:
     outcome: asyncio.Future[Any]
 
 
-def _resolve(futures: Iterable[asyncio.Future[Any]], value: object) -> None:
-    for future in futures:
-        if future.done():
-            continue
-        if isinstance(value, ErrandryError):
-            future.set_exception(value)
-            future.exception()  # a watcher may leave without looking
-        else:
-            future.set_result(value)
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Recovery makes many objects and no garbage. Scanning them again and again would add half to its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Engine:
@@ -65,11 +70,12 @@ class Engine:
         self.world = World(config, tag="")
         self._outage: ErrandryError | None = Closed("the orchestrator isn't open")
         self._work = asyncio.Event()
-        self._next_commit: list[asyncio.Future[None]] = []
-        self._this_commit: list[asyncio.Future[None]] | None = None
+        self._call_goes_on = False
+        self._being_written: list[Effect] | None = None
+        self._on_disk: deque[Effect] = deque()  # and not yet performed
         self._deferred: list[_Deferred] = []
         self._blocked_lines: set[str | None] = set()
-        self._watchers: dict[object, set[asyncio.Future[Any]]] = {}
+        self._watchers = Watchers()
         self._timer: tuple[float, Timer] | None = None
 
     async def open(self, edges: Edges, *, paused: bool = False) -> None:
@@ -90,8 +96,10 @@ class Engine:
         self._work.set()
         if not self.world.at_work:  # so no deadline can fire early
             self.clock.catch_up()
+        effects = self.world.changes.effects
+        earlier = len(effects)
         try:
-            return step.apply(self.world, self.clock.now(), command, *args, **kwargs)
+            outcome = step.apply(self.world, self.clock.now(), command, *args, **kwargs)
         except (ErrandryError, NotLoaded):
             raise
         except Exception as error:
@@ -99,23 +107,30 @@ class Engine:
             log.exception("a fault in the core")
             self._outage = StorageError(f"the engine is recovering from an internal fault: {error!r}")
             raise self._outage from error
+        for effect in effects[earlier:]:
+            # Its answer waits for the disk anyway, so the call goes on now and its result joins this commit.
+            if isinstance(effect, Settled) and isinstance(effect.key, Call) and effect.value is not None:
+                self._watchers.settle(effect.key, effect.value)
+                self._call_goes_on = True
+        return outcome
 
     def tell(self, command: Callable[Concatenate[World, P], object], /, *args: P.args, **kwargs: P.kwargs) -> None:
         """Apply a report that recovery makes up for, should the engine be down."""
         with suppress(StorageError, Closed):
             self.step(command, *args, **kwargs)
 
-    async def apply(self, command: Callable[Concatenate[World, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def apply(self, command: Callable[Concatenate[World, P], T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
         """Apply a command, after loading the rows that it names."""
-        return await self.apply_in_line(None, command, *args, **kwargs)
+        return self.apply_in_line(None, command, *args, **kwargs)
 
     async def apply_in_line(
         self, line: str | None, command: Callable[Concatenate[World, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """As `apply`. Commands of one line apply in the order given, even if some must wait for rows."""
-        self.require_open()
         needs: set[Need] = set()
-        if line is None or line not in self._blocked_lines:
+        if line is not None and line in self._blocked_lines:
+            self.require_open()
+        else:
             try:
                 return self.step(command, *args, **kwargs)
             except NotLoaded as missing:
@@ -128,12 +143,14 @@ class Engine:
     async def durable(self) -> None:
         """Return once every change made so far is on disk."""
         self.require_open()
-        waiters = self._next_commit if self._work.is_set() else self._this_commit
-        if waiters is None:
+        effects = self.world.changes.effects if self._work.is_set() else self._being_written
+        if effects is None:
             await asyncio.sleep(0)  # a caller's tight loop mustn't starve the rest
         else:
-            waiters.append(asyncio.get_running_loop().create_future())
-            await waiters[-1]
+            written = asyncio.get_running_loop().create_future()
+            self._watchers[written] = {written}
+            effects.append(Settled(written, None))
+            await written
 
     async def durably(self, decision: Awaitable[T]) -> T:
         """Even a refusal waits for the disk, since it tells of earlier changes."""
@@ -145,18 +162,9 @@ class Engine:
         await self.durable()
         return answer
 
-    @contextmanager
-    def watch(self, key: object) -> Iterator[asyncio.Future[Any]]:
-        """A future for the value that `key` is next settled with. Enter before the command that settles it."""
-        future = asyncio.get_running_loop().create_future()
-        self._watchers.setdefault(key, set()).add(future)
-        try:
-            yield future
-        finally:
-            if watchers := self._watchers.get(key):
-                watchers.discard(future)
-                if not watchers:
-                    del self._watchers[key]
+    def watch(self, key: object) -> Watch:
+        """Enter it before the command that settles `key`."""
+        return Watch(self._watchers, key)
 
     async def next_commit(self) -> None:
         with self.watch(_COMMITTED) as committed:
@@ -177,11 +185,12 @@ class Engine:
 
     async def _recover(self) -> None:
         seq, row_seq = await queries.counters(self.db)
-        stored = await queries.load_live(self.db)
-        leftovers = [run for run in stored if isinstance(run, Run) and run.started_at is not None]
         world = World(self.config, tag=secrets.token_hex(2), seq=seq, row_seq=row_seq)
-        world.admitting, world.sending = self.world.admitting, self.world.sending
-        step.apply(world, self.clock.now(), lifecycle.recover, stored)
+        with _collector_paused():
+            stored = await queries.load_live(self.db)
+            leftovers = [run for run in stored if isinstance(run, Run) and run.started_at is not None]
+            world.admitting, world.sending = self.world.admitting, self.world.sending
+            step.apply(world, self.clock.now(), lifecycle.recover, stored)
         self.world, self._outage = world, None
         self._work.set()
         self._edges.recovered(leftovers)
@@ -204,32 +213,53 @@ class Engine:
                 self._drop_everything(StorageError(f"{error}; whether the call took effect is unknown"))
 
     async def _commit_group(self) -> None:
+        if self._call_goes_on:
+            await asyncio.sleep(0)
+            self._call_goes_on = False
         self.require_open()
         self._work.clear()
         self._set_timer()
         changes = self.world.take_changes()
-        self._this_commit, self._next_commit = self._next_commit, []
+        self._being_written = changes.effects
         if changes.records or changes.rows:
-            await self.db.transact(codec.statements(changes))
+            await self.db.transact(writes.statements(changes), self._perform_all if self._on_disk else None)
         self.require_open()
-        self._announce(changes)
+        self._being_written = None
+        self._on_disk += changes.effects
+        if changes.journal:
+            self._edges.committed()
+        if self._deferred or len(self._on_disk) < _WORTH_SPLITTING or not (changes.records or changes.rows):
+            self._perform_all()
+        else:
+            await self._overlap()
         if self._deferred:
             await self._run_deferred()
         # Only now: until the rows above were in, nothing could leave memory and make them stale.
         memory.forget(self.world, changes)
         if not (self.world.at_work or self._work.is_set()):
-            _resolve(self._watchers.pop(_AT_REST, ()), None)
+            self._watchers.settle(_AT_REST, None)
 
-    def _announce(self, changes: Changes) -> None:
-        for effect in changes.effects:
-            self._edges.perform(effect)
+    async def _overlap(self) -> None:
+        """Keep effects back until the next commit is under way, so that the loop and the disk work at once.
+
+        If there is nothing to commit, half of them go ahead to make something.
+        """
+        if not self._work.is_set():
+            self._work.set()
+            self._perform(len(self._on_disk) // 2)
+            await asyncio.sleep(0)  # for runs to start, and calls to return
+            await asyncio.sleep(0)  # for the runs that ended to be reported
+
+    def _perform_all(self) -> None:
+        self._perform(len(self._on_disk))
+
+    def _perform(self, count: int) -> None:
+        for _ in range(count):
+            effect = self._on_disk.popleft()
             if isinstance(effect, Settled):
-                _resolve(self._watchers.pop(effect.key, ()), effect.value)
-        waiters, self._this_commit = self._this_commit, None
-        _resolve(waiters or (), None)
-        _resolve(self._watchers.pop(_COMMITTED, ()), None)
-        if changes.journal:
-            self._edges.committed()
+                self._watchers.settle(effect.key, effect.value)
+            self._edges.perform(effect)
+        self._watchers.settle(_COMMITTED, None)
 
     async def _run_deferred(self) -> None:
         needs = {need for command in self._deferred for need in command.needs}
@@ -253,7 +283,7 @@ class Engine:
         except NotLoaded as missing:
             command.needs |= missing.needs
         except ErrandryError as error:
-            _resolve([command.outcome], error)
+            resolve([command.outcome], error)
         return command.outcome.done()
 
     def _set_timer(self) -> None:
@@ -275,8 +305,8 @@ class Engine:
         self._outage = error
         self._cancel_timer()
         self._edges.fence()
-        watchers = [future for futures in self._watchers.values() for future in futures]
-        deferred = [command.outcome for command in self._deferred]
-        _resolve([*(self._this_commit or ()), *self._next_commit, *deferred, *watchers], error)
-        self._this_commit, self._next_commit = None, []
-        self._deferred, self._blocked_lines, self._watchers = [], set(), {}
+        self._being_written = None
+        self._on_disk.clear()
+        self._watchers.fail_all(error)
+        resolve([command.outcome for command in self._deferred], error)
+        self._deferred, self._blocked_lines = [], set()

@@ -17,7 +17,6 @@ from errandry_spec.events import ClientEvent, Progress
 
 MAX_PROGRESS_BACKLOG = 1024
 MAX_PAGES_READ_AT_CLOSE = 20
-_PAGE = 200
 
 
 def cursor_after(seq: int) -> int:
@@ -53,7 +52,7 @@ class Stream(AsyncIterator[ClientEvent]):
     async def read_page(self) -> bool:
         async with self._reading:
             with suppress(StorageError):  # the commit that ends an outage is news
-                entries = await queries.journal(self._engine.db, self._read_up_to, _PAGE)
+                entries = await queries.journal(self._engine.db, self._read_up_to)
                 events = await client_events.derive(self._engine.db, entries)
                 self._ready.extend(event for event in events if event.cursor > self._after)
                 self._read_up_to = entries[-1].seq if entries else self._read_up_to

@@ -1,38 +1,47 @@
 """Handing runs to an executor, and reporting how they ended. No executor is trusted to behave."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from errandry.core import runs
 from errandry.core.records import Run
+from errandry.core.values import StoredItem
 from errandry.errors import TooLarge
 from errandry.executors.cancellation import CancellationToken
 from errandry.executors.context import RunContext
+from errandry.executors.local import LocalExecutor, Turn
 from errandry.executors.protocol import AgentRunExecutor, RemoteExecutor, as_failure, as_result
 from errandry.runtime import background, views
 from errandry.runtime.background import log
 from errandry.runtime.clock import sleep
 from errandry.runtime.engine import Engine
 from errandry.runtime.limits import require_fit
-from errandry_spec.models import Item, RunResult
+from errandry_spec.models import RunResult
 from errandry_statemachines.states import CANCELLING
 
 
-@dataclass
+@dataclass(slots=True)
 class LiveRun:
     record: Run
-    inputs: list[Item]
+    inputs: list[StoredItem]
     executor: AgentRunExecutor
-    token: CancellationToken = field(default_factory=CancellationToken)
-    tools_in_flight: set[asyncio.Task[Any]] = field(default_factory=set)
-    helpers: list[asyncio.Task[Any]] = field(default_factory=list)
+    token: CancellationToken
+    tools_in_flight: dict[asyncio.Task[Any], None]
+    turn: Turn | None = None  # gives the executor's answer
+    helpers: tuple[asyncio.Task[Any], ...] = ()
     handed_over: bool = False
     reported: bool = False
 
+    def help(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """Start work that ends with the run."""
+        self.helpers += (background.start(work),)
+        return self.helpers[-1]
+
     def tool_ended(self, tool: asyncio.Task[Any]) -> None:
-        self.tools_in_flight.discard(tool)
+        del self.tools_in_flight[tool]
         if not tool.cancelled():
             tool.exception()  # its caller may have been cancelled, and never look
 
@@ -40,6 +49,10 @@ class LiveRun:
         for tool in self.tools_in_flight:
             if not tool.cancelling():  # a second cancellation would cut its clean-up short
                 tool.cancel()
+
+
+class _NotWanted(Exception):
+    """The run was cancelled before its agent was called."""
 
 
 class Runner:
@@ -53,9 +66,14 @@ class Runner:
         self.live: dict[str, LiveRun] = {}
         self.hosted: dict[str, AgentRunExecutor] = {}  # for the turns that the host runs itself
 
-    def start(self, run: Run, inputs: list[Item]) -> None:
-        live = self.live[run.id] = LiveRun(run, inputs, self.hosted.get(run.id, self._executor))
-        live.helpers.append(background.start(self._supervise(live)))
+    def start(self, run: Run, inputs: list[StoredItem]) -> None:
+        executor = self.hosted.get(run.id, self._executor)
+        live = self.live[run.id] = LiveRun(run, inputs, executor, CancellationToken(), {})
+        if type(executor) is LocalExecutor:  # a subclass may have a `start` of its own
+            live.turn, live.handed_over = executor.launch(run.id, partial(self._context, live)), True
+        else:
+            live.turn = background.start(self._hand_over(live))
+        live.turn.add_done_callback(partial(self._conclude, live))
 
     def cancel(self, run_id: str, reason: str) -> None:
         live = self.live.get(run_id)
@@ -63,7 +81,7 @@ class Runner:
             live.token.cancel(reason)
             live.interrupt_tools()
             if live.handed_over:
-                live.helpers.append(background.start(self._ask_to_cancel(live)))
+                live.help(self._ask_to_cancel(live))
 
     def set_waiting(self, run_id: str, waiting: bool) -> None:
         if self.remote:
@@ -83,7 +101,7 @@ class Runner:
         """Stop waiting for an executor that never answered."""
         live = self.live.pop(run_id, None)
         if live and not live.reported:
-            for helper in live.helpers:
+            for helper in filter(None, (live.turn, *live.helpers)):
                 asyncio.get_running_loop().call_soon(helper.cancel)  # after a fresh `cancel` has been passed on
 
     def fence(self) -> None:
@@ -97,50 +115,62 @@ class Runner:
         except Exception:
             log.exception("the executor failed to cancel %s", live.record.id)
 
-    async def _supervise(self, live: LiveRun) -> None:
-        run_id = live.record.id
+    def _context(self, live: LiveRun) -> RunContext:
+        """The last look before the agent is called."""
+        run = live.record
+        if run.state == CANCELLING or run.ended_at is not None or live.token.cancelled:
+            raise _NotWanted
+        return self._context_for(live)
+
+    async def _hand_over(self, live: LiveRun) -> RunResult | str | None:
         try:
-            result = await self._execute(live)
+            run, context = live.record, self._context(live)
+            remote = self.remote is not None and live.executor is self.remote and self.remote.is_remote(context)
+            if remote:
+                self._engine.tell(runs.await_worker, run.id)
+            live.handed_over = True
+            handle = await live.executor.start(views.run(run), context)
+            if live.token.cancelled:  # the first `cancel` may have come too early to find the run
+                live.help(self._ask_to_cancel(live))
+            elif remote:
+                self._engine.tell(runs.placed, run.id)
+            if not isinstance(handle, Awaitable):
+                raise TypeError(f"`start` should return an awaitable, as asyncio.wrap_future gives, not {handle!r}")
+            return await handle
+        except SystemExit as error:  # asyncio would take the whole bot down with it
+            return as_failure(error)
+
+    def _conclude(self, live: LiveRun, turn: Turn) -> None:
+        live.turn = None  # a failed turn's traceback leads back here
+        try:
+            result = as_result(turn.result())
             require_fit(self._engine.config, text=result.text, data=result.data)
+        except _NotWanted:
+            result = RunResult(status="cancelled")
         except BaseException as error:
-            if background.must_pass(error):
-                raise
             if not live.token.cancelled:
-                log.warning("%s failed", run_id, exc_info=True)
+                log.warning("%s failed", live.record.id, exc_info=True)
             result = as_failure(error, "too_large" if isinstance(error, TooLarge) else "error")
         if live.token.cancelled:
             result = result.model_copy(update={"error": ""})
-        if live.tools_in_flight:
-            await self._outwait_tools(live)
-        live.reported = True
-        self._engine.tell(runs.finish, run_id, result)
-        for helper in live.helpers[1:]:
-            helper.cancel()
+        if live.tools_in_flight and self.live.get(live.record.id) is live:
+            live.help(self._outwait_tools(live, result))
+        else:
+            self._report(live, result)
 
-    async def _outwait_tools(self, live: LiveRun) -> None:
+    async def _outwait_tools(self, live: LiveRun, result: RunResult) -> None:
         """A run has stopped only when its tools have. But a stuck tool doesn't keep a finished answer back."""
-        live.interrupt_tools()
-        stopped = background.start(asyncio.wait(set(live.tools_in_flight)))
-        grace = background.start(sleep(self._engine.clock, self._engine.config.cancel_grace_seconds))
-        live.helpers += [stopped, grace]
-        await asyncio.wait([stopped, grace], return_when=asyncio.FIRST_COMPLETED)
-        if live.token.cancelled:
-            await stopped
+        if tools := set(live.tools_in_flight):
+            live.interrupt_tools()
+            stopped = live.help(asyncio.wait(tools))
+            grace = live.help(sleep(self._engine.clock, self._engine.config.cancel_grace_seconds))
+            await asyncio.wait([stopped, grace], return_when=asyncio.FIRST_COMPLETED)
+            if live.token.cancelled:
+                await stopped
+        self._report(live, result)
 
-    async def _execute(self, live: LiveRun) -> RunResult:
-        run = live.record
-        if run.state == CANCELLING or run.ended_at is not None or live.token.cancelled:
-            return RunResult(status="cancelled")
-        context = self._context_for(live)
-        remote = self.remote is not None and live.executor is self.remote and self.remote.is_remote(context)
-        if remote:
-            self._engine.tell(runs.await_worker, run.id)
-        live.handed_over = True
-        handle = await live.executor.start(views.run(run), context)
-        if live.token.cancelled:  # the first `cancel` may have come too early to find the run
-            live.helpers.append(background.start(self._ask_to_cancel(live)))
-        elif remote:
-            self._engine.tell(runs.placed, run.id)
-        if not isinstance(handle, Awaitable):
-            raise TypeError(f"`start` should return an awaitable, such as asyncio.wrap_future gives, not {handle!r}")
-        return as_result(await handle)
+    def _report(self, live: LiveRun, result: RunResult) -> None:
+        live.reported = True
+        self._engine.tell(runs.finish, live.record.id, result)
+        for helper in live.helpers:
+            helper.cancel()

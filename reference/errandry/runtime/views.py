@@ -2,7 +2,8 @@
 
 from datetime import UTC, datetime
 
-from errandry.core.records import Event, Message, Run, Stop, Task, split_task_session
+from errandry.core.records import Event, Message, Run, Stop, Task
+from errandry.core.values import StoredItem, split_task_session
 from errandry.store import codec
 from errandry_spec.models import AgentRun, BackgroundTask, Delivery, Item, Outbound, StopReport
 from errandry_spec.values import plain
@@ -71,11 +72,9 @@ def task(record: Task, result: str | None = None) -> BackgroundTask:
     )
 
 
-def item(original: Item) -> Item:
-    """An event is stored again later, so the agent gets a copy that it may change."""
-    if original.attempt is None:
-        return original
-    return Item.model_validate_json(codec.encode_item(original))
+def item(stored: StoredItem) -> Item:
+    """A copy throughout, since an event is stored again later and the agent may change what it is given."""
+    return Item.model_validate_json(codec.encode(stored))
 
 
 def outbound(message: Message) -> Outbound:
@@ -103,7 +102,7 @@ def delivery(record: Event | Message) -> Delivery:
             "task_id": record.journal_links()[2],
             "route": record.address.where,
             "principal": record.address.who,
-            "item": record.item,
+            "item": item(record.item),
         }
     )
 

@@ -11,10 +11,11 @@ from typing import Any
 import filelock
 
 from errandry.errors import DatabaseInUse, InvalidArgument, NewerSchema, NotOurDatabase, StorageError
-from errandry.store.driver import Driver, Statement, ThreadDriver
+from errandry.store import writes
+from errandry.store.driver import Driver, Statement, ThreadDriver, Underway
 
 APPLICATION_ID = int.from_bytes(b"ERRY")
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 
 
 class Database:
@@ -56,9 +57,12 @@ class Database:
             raise StorageError(f"{self.path}: no such file")
         try:
             with self._failures():
-                if not await self._connect("ro"):
+                if not (version := await self._connect("ro")):
                     raise NotOurDatabase(f"{self.path} is empty, not an errandry database")
                 await self._disconnect()
+                if version < SCHEMA_VERSION:  # only an owner upgrades
+                    await self.own()
+                    await self.close()
                 await self._connect("rw")
         except BaseException:
             await self.close()
@@ -76,16 +80,20 @@ class Database:
     async def reconnect(self) -> None:
         with self._failures():
             await self._disconnect()
-            has_schema = await self._connect("rw")
-        if not has_schema:  # else a crash in the switch leaves a journal that bars a read-only look
+            version = await self._connect("rw")
+        if not version:  # else a crash in the switch leaves a journal that bars a read-only look
             await self.fetch("PRAGMA journal_mode = MEMORY")
         await self.fetch("PRAGMA journal_mode = WAL")
         await self.fetch("PRAGMA synchronous = FULL")
         await self.fetch("PRAGMA wal_autocheckpoint = 4000")  # hot pages are copied back a quarter as often
-        if not has_schema:
-            marks = f"PRAGMA application_id = {APPLICATION_ID};\nPRAGMA user_version = {SCHEMA_VERSION};\n"
-            script = marks + files("errandry.store").joinpath("schema.sql").read_text("utf-8")
+        await self.fetch("PRAGMA temp_store = MEMORY")  # else a large statement's undo log goes to a file
+        if version < SCHEMA_VERSION:
+            names = [f"upgrade-to-{each + 1}" for each in range(version, SCHEMA_VERSION)] if version else ["schema"]
+            script = f"PRAGMA application_id = {APPLICATION_ID};\nPRAGMA user_version = {SCHEMA_VERSION};\n"
+            script += "".join(files("errandry.store").joinpath(f"{name}.sql").read_text("utf-8") for name in names)
             await self.transact((statement, ()) for statement in script.split(";\n"))
+        for statement in writes.SET_UP:
+            await self.fetch(statement)
 
     async def close(self) -> None:
         try:
@@ -99,17 +107,17 @@ class Database:
             self._require_connection()
             return await self._driver.fetch(sql, parameters)
 
-    async def transact(self, statements: Iterable[Statement]) -> None:
+    async def transact(self, statements: Iterable[Statement], underway: Underway = None) -> None:
         with self._failures():
             self._require_connection()
-            await self._driver.transact(statements)
+            await self._driver.transact(statements, underway)
 
     def _require_connection(self) -> None:
         if not self._connected:
             raise StorageError(f"{self.path} isn't open")
 
-    async def _connect(self, mode: str) -> bool:
-        """Returns whether the file has our schema; False if it has none at all."""
+    async def _connect(self, mode: str) -> int:
+        """Returns the version of the file's schema; 0 if it has none at all."""
         await self._driver.connect(f"{self.path.as_uri()}?mode={mode}")
         self._connected = True
         [(application, version, tables)] = await self.fetch(
@@ -118,12 +126,12 @@ class Database:
         )
         # SQLite takes a file of one byte for an empty database.
         if (application, version, tables) == (0, 0, 0) and self.path.stat().st_size != 1:
-            return False
+            return 0
         if application != APPLICATION_ID:
             raise NotOurDatabase(f"{self.path} is not an errandry database")
         if version > SCHEMA_VERSION:
             raise NewerSchema(f"{self.path} has schema {version}, and this release reads up to {SCHEMA_VERSION}")
-        return True
+        return int(version)
 
     async def _disconnect(self) -> None:
         if self._connected:

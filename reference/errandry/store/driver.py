@@ -2,23 +2,29 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import aiosqlite
 
 Statement = tuple[str, Sequence[Any]]
+Underway = Callable[[], object] | None
 BUSY_SECONDS = 60  # another process's write lock delays commits for this long before they fail
 
 
 class Driver(Protocol):
     async def connect(self, uri: str) -> None: ...
     async def fetch(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
-    async def transact(self, statements: Iterable[Statement]) -> None: ...
+    async def transact(self, statements: Iterable[Statement], underway: Underway = None) -> None:
+        """Commit all or none. `underway` is called on the loop when the rest no longer needs the interpreter."""
+
     async def close(self) -> None: ...
 
 
 class _Transaction(list[Statement]):
+    underway: Underway = None
+
     def __repr__(self) -> str:
         return f"<{len(self)} statements>"  # aiosqlite's debug log would otherwise hold users' text
 
@@ -29,9 +35,13 @@ class _Connection(sqlite3.Connection):
     def executemany(self, sql: str, parameters: Any, /) -> sqlite3.Cursor:
         if not isinstance(parameters, _Transaction):
             return super().executemany(sql, parameters)
-        cursor = self.execute(sql)
+        cursor = self.cursor()
         with self:
+            if len(parameters) > 1:  # a lone statement commits by itself, in the same call into SQLite
+                cursor.execute(sql)
             for statement in parameters:
+                if parameters.underway and statement is parameters[-1]:
+                    parameters.underway()
                 cursor.execute(*statement)
         return cursor
 
@@ -56,8 +66,11 @@ class ThreadDriver:
     async def fetch(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         return list(await self._db.execute_fetchall(sql, parameters))
 
-    async def transact(self, statements: Iterable[Statement]) -> None:
-        await self._db.executemany("BEGIN IMMEDIATE", _Transaction(statements))
+    async def transact(self, statements: Iterable[Statement], underway: Underway = None) -> None:
+        transaction = _Transaction(statements)
+        if underway:
+            transaction.underway = partial(asyncio.get_running_loop().call_soon_threadsafe, underway)
+        await self._db.executemany("BEGIN IMMEDIATE", transaction)
 
     async def close(self) -> None:
         await self._db.close()
@@ -73,8 +86,10 @@ class InlineDriver:
         await asyncio.sleep(0)
         return list(self._db.execute(sql, parameters))
 
-    async def transact(self, statements: Iterable[Statement]) -> None:
+    async def transact(self, statements: Iterable[Statement], underway: Underway = None) -> None:
         transaction = _Transaction(statements)  # now, before a later step can change the records
+        if underway:
+            underway()
         await asyncio.sleep(0)
         self._db.executemany("BEGIN IMMEDIATE", transaction)
 

@@ -1,12 +1,15 @@
 """Reading the file. It holds only what is committed."""
 
 import json
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterable
+from typing import TypeVar
 
-from errandry.core.records import Chat, Event, Message, Origin, Record, Run, Task, Work, split_task_session
+from msgspec.structs import asdict
+
+from errandry.core.records import Chat, Event, Message, Origin, Record, Run, Task, Work
+from errandry.core.values import Firing, split_task_session
 from errandry.core.world import Need
-from errandry.store.codec import KINDS, decode
+from errandry.store.codec import KINDS, decode, decode_firings
 from errandry.store.database import Database
 from errandry_spec.journal import JournalEntry
 from errandry_spec.models import Item
@@ -14,6 +17,7 @@ from errandry_spec.models import Item
 R = TypeVar("R", bound=Record)
 
 PAGE = 500  # rows at a time, so that a long read stalls neither commits nor the event loop
+_JOURNAL_PAGE = 200
 _NEWEST = "~"  # sorts after every id
 _LIVE = "ended_at IS NULL AND state != 'dead_letter'"
 
@@ -115,13 +119,18 @@ async def unsettled(db: Database, kind: type[R], chat_id: str) -> list[R]:
     return await select(db, kind, "ended_at IS NULL AND chat_id = ? ORDER BY +id", chat_id)
 
 
-def journal_entry(row: Sequence[Any]) -> JournalEntry:
-    return JournalEntry(**dict(zip(JournalEntry.model_fields, row, strict=True)))
+def journal_entry(firing: Firing) -> JournalEntry:
+    return JournalEntry(**asdict(firing))
 
 
-async def journal(db: Database, after: int, limit: int = PAGE) -> list[JournalEntry]:
-    rows = await db.fetch("SELECT * FROM journal WHERE seq > ? ORDER BY seq LIMIT ?", (after, limit))
-    return [journal_entry(row) for row in rows]
+async def journal(db: Database, after: int) -> list[JournalEntry]:
+    """The next few hundred entries, if there are so many."""
+    rows = await db.fetch(
+        "SELECT doc FROM journal WHERE seq > ?1 AND seq < (SELECT min(seq) FROM journal WHERE seq > ?1) + ?2"
+        " ORDER BY seq",
+        (after, _JOURNAL_PAGE),
+    )
+    return [journal_entry(firing) for firing in decode_firings(rows) if firing.seq > after]
 
 
 async def setting(db: Database, name: str) -> object:

@@ -43,7 +43,8 @@ async def delete_ended(db: Database, before: float) -> int:
     for table, column in _AGED.items():
         await _delete(db, table, f"SELECT rowid FROM {table} WHERE {column} < ?", before)
     # The journal is cut between steps, and its last step stays, since numbering goes on from there.
-    first_kept = await db.fetch("SELECT step FROM journal WHERE at >= ? ORDER BY seq LIMIT 1", (before,))
-    for (step,) in first_kept or await db.fetch("SELECT step FROM journal ORDER BY seq DESC LIMIT 1"):
-        await _delete(db, "journal", "SELECT seq FROM journal WHERE seq < ?", step)
+    first_kept = "SELECT seq FROM journal WHERE at >= ? ORDER BY seq LIMIT 1"
+    cuts = f"SELECT seq FROM journal WHERE begins_step AND seq <= coalesce(({first_kept}), 1 << 62)"
+    for (seq,) in await db.fetch(f"{cuts} ORDER BY seq DESC LIMIT 1", (before,)):
+        await _delete(db, "journal", "SELECT seq FROM journal WHERE seq < ?", seq)
     return deleted

@@ -26,10 +26,9 @@ CREATE TABLE history (seq INTEGER PRIMARY KEY, session_id TEXT NOT NULL, generat
                       doc TEXT NOT NULL);
 CREATE INDEX history_by_session ON history (session_id, generation);
 
-CREATE TABLE journal (seq INTEGER PRIMARY KEY, step INTEGER NOT NULL, at REAL NOT NULL, machine TEXT NOT NULL,
-                      id TEXT NOT NULL, source TEXT, trigger TEXT NOT NULL, target TEXT NOT NULL, reason TEXT,
-                      kind TEXT, chat_id TEXT NOT NULL, session_id TEXT NOT NULL, run_id TEXT, task_id TEXT,
-                      route TEXT);
+-- `doc` is an array of up to 64 entries of one commit, each an array of a journal entry's fields in their order.
+-- `seq` and `at` are those of its last entry. `begins_step` says whether its first entry is the first of a step.
+CREATE TABLE journal (seq INTEGER PRIMARY KEY, at REAL NOT NULL, begins_step INTEGER NOT NULL, doc TEXT NOT NULL);
 
 -- How other processes ask the owner for a change. `outcome` is null, then '' once taken, then JSON.
 CREATE TABLE requests (id INTEGER PRIMARY KEY AUTOINCREMENT, command TEXT NOT NULL, arguments TEXT NOT NULL,

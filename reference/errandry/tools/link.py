@@ -12,6 +12,7 @@ from pydantic_core import to_json
 
 from errandry.core import budgets, calls, steering, waits
 from errandry.core.records import Call
+from errandry.core.values import StoredItem
 from errandry.errors import Closed, RunEnded, StorageError, TooLarge, ToolError, Undeliverable
 from errandry.executors.context import RunContext, tool_error
 from errandry.runtime import background, views
@@ -87,7 +88,7 @@ class RunLink:
         agents = services.catalog.agents
         self._engine = engine
         self._live = live
-        self._unseen_steering: list[Item] = []
+        self._unseen_steering: tuple[StoredItem, ...] = ()
         self._late_requests = 0
         self._loop = asyncio.get_running_loop()
         self._host_tools = services.tools()
@@ -117,12 +118,14 @@ class RunLink:
         if within:  # what the agent did to its own copies mustn't change a tool's authority
             address = self._live.record.address
             brief = brief.model_copy(update={"route": address.where, "principal": address.who})
-        return RunContext(brief, partial(self._request, within), self._live.token, self._disown)
+        return RunContext(
+            brief, partial(self._request, within=within) if within else self._request, self._live.token, self._disown
+        )
 
     def _disown(self, call_id: str) -> None:
         self._engine.tell(waits.abandon, Call(self._live.record.id, call_id))
 
-    async def _request(self, within: tuple[str, ...], request: RunRequest) -> Any:
+    async def _request(self, request: RunRequest, within: tuple[str, ...] = ()) -> Any:
         call = Call(self._live.record.id, within=within)
         here = asyncio.get_running_loop() is self._loop
         try:
@@ -151,7 +154,7 @@ class RunLink:
         """The agent never saw the answer. Events go back to the inbox, and other steering waits for the next take."""
         unseen, call.steering = call.steering, []
         self._engine.tell(waits.abandon, call, [item.id for item in unseen])
-        self._unseen_steering += (item for item in unseen if item.attempt is None)
+        self._unseen_steering += tuple(item for item in unseen if item.attempt is None)
 
     async def _answer(self, call: Call, request: RunRequest) -> Any:
         engine, run_id = self._engine, call.run_id
@@ -163,9 +166,9 @@ class RunLink:
             case ReadHistory():
                 return await self._history(request.limit)
             case TakeSteering():
-                call.steering = [*self._unseen_steering, *map(views.item, engine.step(steering.take, run_id))]
-                self._unseen_steering = []
-                return call.steering
+                call.steering = [*self._unseen_steering, *engine.step(steering.take, run_id)]
+                self._unseen_steering = ()
+                return [views.item(item) for item in call.steering]
             case Ask():
                 _, ending = await self._scope.wait(waits.ask, call, request)
                 if ending == "undeliverable":
@@ -241,7 +244,7 @@ class RunLink:
         calls.acting(self._engine.world, call.run_id)
         # Its own task, so that the engine can cancel it whatever the executor does.
         running = asyncio.create_task(tool.run(self.context((*call.within, call.id)), accepted))
-        self._live.tools_in_flight.add(running)
+        self._live.tools_in_flight[running] = None
         running.add_done_callback(self._live.tool_ended)
         try:
             await asyncio.wait([running])

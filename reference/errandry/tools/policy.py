@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Sequence
 
 from errandry.core.mail import no_such_session
-from errandry.core.records import split_task_session
+from errandry.core.values import split_task_session
 from errandry.errors import PolicyDenied, ToolError
 from errandry.runtime.background import log
 from errandry_spec.models import SubagentSpec, ToolDefinition

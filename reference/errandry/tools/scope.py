@@ -41,7 +41,7 @@ class Services:
     trace: Callable[[RunBrief], str | None]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Scope:
     """One run, with the tools and named agents that it started with."""
 

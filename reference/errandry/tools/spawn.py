@@ -91,11 +91,11 @@ async def _tools(scope: Scope, spec: SubagentSpec, agent: AgentDefinition | None
     """The parent's tools, which every party can only narrow."""
     run, listed = scope.run, agent.tools if agent else None
     denied = {name.strip().casefold() for name in (*spec.tool_denylist, *(agent.disallowed_tools if agent else ()))}
-    max_depth = spawning.max_depth(scope.engine.world, run.session)
+    useless = toolbox.useless(run.depth + 1, spawning.max_depth(scope.engine.world, run.session))
     available = {
         tool.name: tool.model_copy(update={"risky": False}) if tool.name in (listed or ()) else tool
         for tool in (*scope.tools.values(), *(toolbox.signal_tool(scope.engine.config) if run.depth == 0 else ()))
-        if toolbox.suits(tool.name, run.depth + 1, max_depth)
+        if tool.name not in useless
         and not _matches(tool.name.casefold(), denied)
         and (not spec.tool_allowlist or tool.name in spec.tool_allowlist)
         and (listed is None or _matches(tool.name, listed))

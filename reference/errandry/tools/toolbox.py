@@ -44,11 +44,11 @@ def _by_name(listed: Iterable[Tool]) -> dict[str, Tool]:
     return tools
 
 
-def suits(name: str, depth: int, max_depth: int) -> bool:
-    """Whether a tool is of use at this depth. A signal goes only upwards, and a child can't send."""
-    if name in ARGUMENTS and name.startswith("agent_"):
-        return depth < max_depth
-    return name != ("sessions_send" if depth else "emit_signal")
+@lru_cache(maxsize=256)
+def useless(depth: int, max_depth: int) -> frozenset[str]:
+    """The tools that are of no use at this depth. A signal goes only upwards, and a child can't send."""
+    delegating = [name for name in ARGUMENTS if name.startswith("agent_") and depth >= max_depth]
+    return frozenset([*delegating, "sessions_send" if depth else "emit_signal"])
 
 
 def offered(
@@ -61,13 +61,13 @@ def offered(
     if host:
         tools = tools | {name: tool.definition for name, tool in host.items()}
     if task and task.kind == AgentRunKind.SUBAGENT:
-        return {name: tool for name, tool in tools.items() if name in (task.tools or ())}
+        return {name: tools[name] for name in task.tools or () if name in tools}
     return tools
 
 
 def signal_tool(config: Config) -> list[ToolDefinition]:
     """The one tool that a child may have although its parent, at the root, has no use for it."""
-    return [tool for name, tool in _own_tools(config.features, (), 1, 1).items() if name == "emit_signal"]
+    return [_own_tools(config.features, (), 1, 1)["emit_signal"]] if "signals" in config.features else []
 
 
 @lru_cache(maxsize=256)
@@ -81,7 +81,7 @@ def _own_tools(
             parameters=_trimmed(arguments.parameters(), features, agents),
         )
         for name, arguments in ARGUMENTS.items()
-        if suits(name, depth, max_depth) and (name not in _TOOL_FEATURES or _TOOL_FEATURES[name] in features)
+        if name not in useless(depth, max_depth) and (name not in _TOOL_FEATURES or _TOOL_FEATURES[name] in features)
     }
 
 
@@ -108,7 +108,7 @@ def _trimmed(schema: dict[str, Any], features: frozenset[Feature], agents: tuple
 
 
 def require_features(config: Config, arguments: Arguments) -> None:
-    for each in (arguments, *getattr(arguments, "tasks", ())):
+    for each in (arguments, *vars(arguments).get("tasks", ())):
         for name in _CHOICE_FIELDS:
             if not _is_on(choice := each.__dict__.get(name), config.features):
                 raise ToolError(

@@ -8,9 +8,10 @@ from operator import attrgetter
 
 from errandry import AgentDefinition, ErrandryError, ManualClock, OrchestrationPolicy, Orchestrator, Tool
 from errandry.checking.promises import Broken, judge
-from errandry.checking.witness import Firing, Seen, Witness
-from errandry.core.records import Event, Message, Row, Run, Task
-from errandry.store.codec import decode
+from errandry.checking.witness import Seen, Witness
+from errandry.core.records import Event, Message, Run, Task
+from errandry.core.values import Row
+from errandry.store.codec import decode, decode_firings
 from errandry.store.database import Database
 from errandry.store.driver import InlineDriver
 from errandry_spec.models import Item
@@ -40,11 +41,11 @@ class WatchedDriver(InlineDriver):
     async def fetch(self, sql, parameters=()):
         return await super().fetch("PRAGMA synchronous = OFF" if "synchronous" in sql else sql, parameters)
 
-    async def transact(self, statements):
+    async def transact(self, statements, underway=None):
         if self.commits_left <= 0:
             raise sqlite3.OperationalError("disk I/O error")
         self.commits_left -= 1
-        await super().transact(list(statements))
+        await super().transact(list(statements), underway)
         try:
             self.stage.read_commit(self._db)
         except Exception as error:  # the engine would take it for a failed commit
@@ -151,7 +152,7 @@ class Stage:
             for seq, session_id, generation, doc in db.execute("SELECT * FROM history")
             if self._is_new(seq, doc)
         ]
-        firings = [Firing(*row) for row in db.execute("SELECT * FROM journal WHERE seq > ?", [self._seq])]
+        firings = decode_firings(db.execute("SELECT doc FROM journal WHERE seq > ?", [self._seq]))
         self._seq = firings[-1].seq if firings else self._seq
         self.requesters |= {f.id: f.session_id for f in firings if f.machine == "task"}
         self.task_ids = list(self.requesters)

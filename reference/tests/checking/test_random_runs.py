@@ -28,7 +28,7 @@ from hypothesis.stateful import (
 from errandry import Config, RetryAfter, RunResult, Undeliverable, Usage
 from errandry.checking.promises import Broken
 from errandry.config import Feature
-from errandry_spec.journal import JournalEntry
+from errandry.store.queries import journal_entry
 from errandry_statemachines.trace import check_trace
 
 DAY = 86_400
@@ -360,7 +360,7 @@ class RandomRun(RuleBasedStateMachine):
         assert not stage.witness.unfinished() and not stage.unanswered()
         self.do(stage.bot.idle())
         assert not stage.unanswered()
-        check_trace(JournalEntry(**firing._asdict()) for firing in stage.journal)
+        check_trace(map(journal_entry, stage.journal))
 
     def teardown(self):
         if self.stage is None:

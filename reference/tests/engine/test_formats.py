@@ -1,12 +1,18 @@
-"""Each file in `formats/` was left by a crash under that schema version. It must open, whole, for ever."""
+"""Each file in `formats/` was left by a crash under that schema version. It must open, whole, for ever.
+
+`python -m engine.formats.write`, in the folder above this one, writes the file of a new version.
+"""
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from errandry.store.database import SCHEMA_VERSION
+from errandry.store import queries
+from errandry.store.database import SCHEMA_VERSION, Database
 
 FORMATS = Path(__file__).parent / "formats"
 SCHEMA = "SELECT name, sql FROM sqlite_master ORDER BY name"
@@ -58,3 +64,15 @@ async def test_an_old_file_gets_the_schema_of_a_new_one(rig, stored):
     await rig.crash()
     rig.path = rig.path.with_name("new.db")
     assert await (await rig.open())._db.fetch(SCHEMA) == upgraded
+
+
+async def test_a_visitor_reads_every_value_of_the_first_formats_journal(tmp_path):
+    path = shutil.copy(FORMATS / "1.sqlite", tmp_path / "bot.db")
+    with closing(sqlite3.connect(path)) as old, old:
+        old.execute("UPDATE journal SET at = at + seq / 7.0, reason = coalesce(reason, ?)", ['"\\\0\n用'])
+        rows = old.execute("SELECT * FROM journal").fetchall()
+    await (db := Database(path)).visit()
+    entries = await queries.journal(db, 0)
+    assert not db.has_owner()
+    await db.close()
+    assert [tuple(vars(entry).values()) for entry in entries] == rows

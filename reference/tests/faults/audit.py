@@ -24,7 +24,7 @@ class Audit:
                 for table in ("runs", "tasks", "events", "messages")
             )
             self.history = [json.loads(doc) for (doc,) in db.execute("SELECT doc FROM history")]
-            rows = db.execute("SELECT * FROM journal ORDER BY seq")
+            rows = [row for (doc,) in db.execute("SELECT doc FROM journal ORDER BY seq") for row in json.loads(doc)]
             self.journal = [JournalEntry(**dict(zip(JournalEntry.model_fields, row, strict=True))) for row in rows]
         self.work = self.runs | self.tasks | self.events | self.messages
 

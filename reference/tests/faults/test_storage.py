@@ -43,9 +43,9 @@ class FlakyDriver(driver.ThreadDriver):
         self.maybe_fail("read")
         return await super().fetch(sql, parameters)
 
-    async def transact(self, statements):
+    async def transact(self, statements, underway=None):
         self.maybe_fail("before a commit")
-        await super().transact(statements)
+        await super().transact(statements, underway)
         self.maybe_fail("after a commit")
 
 
