@@ -58,7 +58,17 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = list(sys.argv[1:] if argv is None else argv)
+    try:
+        code = _run(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        from errandry.cli import after_broken_pipe
+
+        return after_broken_pipe()
+    return code
+
+
+def _run(argv: list[str]) -> int:
     if argv[:1] == ["check-trace"]:
         from errandry_conformance import check_trace
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
 
@@ -91,3 +92,14 @@ def test_standard_input(lines):
     command = [sys.executable, "-c", program, "check-trace", "-"]
     done = subprocess.run(command, input="\n".join(lines).encode(), capture_output=True, check=False)
     assert (done.returncode, done.stdout[:8]) == (0, b"<stdin>:")
+
+
+def test_a_reader_that_has_left_gets_no_traceback(lines):
+    reader, writer = os.pipe()
+    os.close(reader)
+    program = "from errandry_conformance.cli import main; raise SystemExit(main(['check-trace', '-']))"
+    with open(writer) as closed:
+        done = subprocess.run(
+            [sys.executable, "-c", program], input="\n".join(lines).encode(), stdout=closed, stderr=subprocess.PIPE
+        )
+    assert (done.returncode, done.stderr) == (141, b"")

@@ -22,6 +22,12 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def after_broken_pipe() -> int:
+    """The exit code for when the reader has left, as `| head` does. Python's last flush mustn't complain again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 141
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -33,8 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         print(f"errandry: {clean(str(error))}", file=sys.stderr)
         return 1
-    except BrokenPipeError:  # as after `| head`; Python's last flush would complain again
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    except BrokenPipeError:
+        return after_broken_pipe()
     except KeyboardInterrupt:
         return 130
