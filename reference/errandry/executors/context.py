@@ -38,6 +38,11 @@ def checked(model: type[M], /, **fields: Any) -> M:
         raise InvalidArgument(explain(error)) from None
 
 
+def as_text(value: object) -> str:
+    """A tool's arguments or result, as a history row holds them. A framework's own tool may return anything."""
+    return value if isinstance(value, str) else to_json(value, fallback=str, bytes_mode="base64").decode()
+
+
 def tool_error(code: str, message: str) -> dict[str, Any]:
     return {"error": {"code": code, "message": message}}
 

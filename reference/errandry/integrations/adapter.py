@@ -6,11 +6,10 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypedDict
 
 from pydantic import Field
-from pydantic_core import to_json
 
 from errandry import replay
 from errandry.errors import InvalidArgument, TooLarge
-from errandry.executors.context import RunContext, checked, tool_error
+from errandry.executors.context import RunContext, as_text, checked, tool_error
 from errandry.tools.tool import Tool
 from errandry_spec.models import AgentRunKind, RunResult, ToolDefinition
 from errandry_spec.values import Model
@@ -49,10 +48,6 @@ class CutShort(Exception):
     def __init__(self, reason: str, error: str, text: str | None = None) -> None:
         super().__init__(error)
         self.result = RunResult(status="failed", reason=reason, error=error, text=text)
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else to_json(value, fallback=str, bytes_mode="base64").decode()
 
 
 class Turn:
@@ -129,7 +124,7 @@ class Turn:
         """Run one of the engine's tools. The engine checks the arguments and records the call."""
         self._unrecorded.pop(call_id or "", None)
         await self.ctx.progress({"type": "tool", "name": name})
-        return _as_text(await self.ctx.call(name, arguments, call_id=call_id or None))
+        return as_text(await self.ctx.call(name, arguments, call_id=call_id or None))
 
     async def tool_started(self, call_id: str) -> None:
         """Record a call of the framework's own, before it can take effect."""
@@ -145,7 +140,7 @@ class Turn:
         if call_id in self._open:
             self._open.remove(call_id)
             try:
-                await self.ctx.record("tool_result", _as_text(result), call_id=call_id)
+                await self.ctx.record("tool_result", as_text(result), call_id=call_id)
             except TooLarge:
                 await self.ctx.record("tool_result", NOT_KEPT, call_id=call_id)
 
@@ -182,5 +177,5 @@ class Adapter:
         if output is None or isinstance(output, str):
             # "I'll look into it" often comes with the spawn, and nothing after it.
             return RunResult(text=output or (turn.said if ctx.task_id is None else None))
-        text = _as_text(output)
+        text = as_text(output)
         return RunResult(text=text, data=json.loads(text))

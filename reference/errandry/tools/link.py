@@ -14,7 +14,7 @@ from errandry.core import budgets, calls, steering, waits
 from errandry.core.records import Call
 from errandry.core.values import StoredItem
 from errandry.errors import Closed, RunEnded, StorageError, TooLarge, ToolError, Undeliverable
-from errandry.executors.context import RunContext, tool_error
+from errandry.executors.context import RunContext, as_text, tool_error
 from errandry.runtime import background, views
 from errandry.runtime.background import log
 from errandry.runtime.limits import require_fit
@@ -61,10 +61,6 @@ _OWN_TOOLS: dict[str, Callable[[Scope, Call, Any], Awaitable[Any]]] = {
 
 def context_for(services: Services, live: LiveRun) -> RunContext:
     return RunLink(services, live).context()
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else to_json(value).decode()
 
 
 def _as_object(arguments: Any) -> Any:
@@ -205,7 +201,7 @@ class RunLink:
         cancellations = background.cancellations()
         try:
             require_fit(self._engine.config, arguments=arguments)
-            self._engine.step(calls.open_call, call, name, _as_text(arguments))
+            self._engine.step(calls.open_call, call, name, as_text(arguments))
             result = await self._perform(call, name, _as_object(arguments))
         except (ToolError, RunEnded, TooLarge) as error:
             result = _as_error(error)
@@ -216,7 +212,7 @@ class RunLink:
                 raise
             log.warning("the tool %s failed in %s", name, call.run_id, exc_info=True)
             result = tool_error("tool_failed", f"The tool failed with {type(error).__name__}.")
-        self._engine.step(calls.close_call, call, _as_text(result))
+        self._engine.step(calls.close_call, call, as_text(result))
         return result
 
     async def _perform(self, call: Call, name: str, arguments: Any) -> Any:
