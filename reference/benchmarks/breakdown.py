@@ -13,8 +13,8 @@ from errandry import Orchestrator
 
 # The first that begins a frame's module name claims it.
 PARTS = {
-    "selectors": "Waiting for SQLite to write and flush",
-    "errandry.store": "Encoding rows, in pydantic's serialiser",
+    "selectors": "Waiting for the writer's thread",
+    "errandry.store": "Encoding rows",
     "pydantic": "Building and checking models",
     "errandry_spec": "Building and checking models",
     "transitions": "Firing the machines",

@@ -16,7 +16,7 @@ PEERS = [("LangGraph", "peers.langgraph", 640), ("DBOS", "peers.dbos", 640)]
 ENGINE = [
     ("errandry", "engine.round_trips", 6400),
     ("errandry, default lanes", "engine.round_trips", 3200, "default lanes"),
-    ("errandry, through agent_wait", "engine.round_trips", 3200, "local", "wait"),
+    ("errandry, through agent_wait", "engine.round_trips", 6400, "local", "wait"),
     ("errandry, on a WebSocket node", "engine.round_trips", 3200, "node"),
 ]
 TEMPORAL = [("errandry, on Temporal", "engine.round_trips", 192, "temporal")] if shutil.which("temporal") else []
@@ -56,7 +56,7 @@ def round_trips(options: argparse.Namespace) -> None:
     """The contenders take turns, so that the machine's drift touches all alike."""
     contenders = [*ENGINE, *TEMPORAL, *PEERS, *REFERENCES]
     samples: dict[tuple[str, int], list[float]] = {}
-    for _ in range(1 if options.quick else 3):
+    for _ in range(1 if options.quick else 5):
         for parents in (1, 64):
             for name, function, total, *more in contenders:
                 samples.setdefault((name, parents), []).append(
@@ -117,9 +117,10 @@ def interfaces(options: argparse.Namespace) -> None:
 
 
 def breakdown(options: argparse.Namespace) -> None:
-    heading("One round trip at 64 parents", "Microseconds")
-    for figure in measure("breakdown.microseconds", 12_800).items():
-        row(*figure)
+    heading("One round trip at 64 parents", "Microseconds", "Through agent_wait")
+    chained, awaited = (measure("breakdown.microseconds", 6400, through) for through in ("chain", "wait"))
+    for part in chained:
+        row(part, chained[part], awaited.get(part, 0.0))
 
 
 PARTS = {part.__name__: part for part in (round_trips, breakdown, scale, interfaces)}

@@ -57,7 +57,7 @@ def _shift(id: str, by: int) -> str:
 async def flatness(folder: Path, live: int) -> Figures:
     """The three are measured in turn, several times, so that the machine's drift cancels out."""
     ratios: dict[str, list[float]] = {"on that file": [], f"beside {live:,} live sessions": []}
-    for attempt in range(3):
+    for attempt in range(5):
         empty = _in_child("rate", folder / f"empty {attempt}.db", 0)
         others = _in_child("rate", folder / "full.db", 0), _in_child("rate", folder / f"live {attempt}.db", live)
         for figures, other in zip(ratios.values(), others, strict=True):
