@@ -16,7 +16,6 @@ from errandry.core.records import Event, Message, Run, Stop, Task
 from errandry.core.values import Address, StoredItem, split_task_session
 from errandry.errors import InvalidArgument, InvalidState, NotFound, StorageError
 from errandry.executors.context import RunContext, checked
-from errandry.executors.local import LocalExecutor
 from errandry.executors.protocol import Agent, AgentRunExecutor
 from errandry.runtime import background, hosted, upkeep, views
 from errandry.runtime.clock import Clock, SystemClock
@@ -24,7 +23,7 @@ from errandry.runtime.edges import Edges
 from errandry.runtime.engine import Engine
 from errandry.runtime.limits import require_fit
 from errandry.runtime.observers import Observers, cursor_after
-from errandry.runtime.runner import Runner
+from errandry.runtime.runner import DefaultExecutor, Runner
 from errandry.runtime.sender import Deliver, Sender
 from errandry.store import queries
 from errandry.store.database import Database
@@ -104,7 +103,7 @@ class Orchestrator:
         for name, function in {"agent": agent, "deliver": deliver, "history_reader": history_reader}.items():
             if function is not None and not callable(function):
                 raise InvalidArgument(f"{name}: should be a function, not {type(function).__name__}")
-        executor = LocalExecutor(agent) if executor is None and agent else executor
+        executor = DefaultExecutor(agent) if executor is None and agent else executor
         if not isinstance(executor, AgentRunExecutor) or isinstance(executor, type):
             raise InvalidArgument("give an agent, or an executor: an object with `start` and `cancel`")
         if config is not None and not isinstance(config, Config):

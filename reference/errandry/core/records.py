@@ -117,10 +117,13 @@ class Session:
 
 
 class Links:
-    __slots__ = ("origin", "session")
+    """What ties live work to the rest of memory."""
+
+    __slots__ = ("origin", "own", "session")
 
     session: Session
     origin: Origin
+    own: Session  # a task's, until it ends
 
 
 class Work(Links, Stored, kw_only=True):
@@ -146,7 +149,7 @@ class Work(Links, Stored, kw_only=True):
         raise NotImplementedError
 
 
-class Execution(Work, kw_only=True, dict=True):
+class Execution(Work, kw_only=True):
     """What a run and a task have in common."""
 
     state: str = QUEUED
@@ -167,7 +170,7 @@ class Execution(Work, kw_only=True, dict=True):
         return None if self.started_at is None or self.ended_at is None else max(self.ended_at - self.started_at, 0)
 
 
-class Run(Execution, kw_only=True):
+class Run(Execution, kw_only=True, dict=True):
     table = "runs"
     machine = "run"
 
@@ -189,7 +192,7 @@ class Run(Execution, kw_only=True):
         self.leases: dict[str, Event] = {}
         self.followers: tuple[Run, ...] = ()
         self.spawns = list(self.spawned)  # by this run, and by earlier attempts at its event
-        self.earlier_spawns = self.spawned
+        self.earlier_spawns = self.spawned  # those that this attempt hasn't asked for again
         self.last_said: Row | None = None
         self.called_since_said = False
         self.woken_to_wrap_up = False
@@ -236,9 +239,6 @@ class Task(Execution, kw_only=True):
     not_taken: tuple[str, ...] = ()  # messages sent to it that no run has been shown
     reply: Row | None = None  # a job's answer, until the job ends
     data: Any = None
-
-    def __post_init__(self) -> None:
-        self.own: Session
 
     @property
     def child_session_id(self) -> str:

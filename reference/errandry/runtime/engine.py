@@ -109,6 +109,7 @@ class Engine:
             raise self._outage from error
         for effect in effects[earlier:]:
             # Its answer waits for the disk anyway, so the call goes on now and its result joins this commit.
+            # Settling it again after the commit finds nobody, since a call waits only once.
             if isinstance(effect, Settled) and isinstance(effect.key, Call) and effect.value is not None:
                 self._watchers.settle(effect.key, effect.value)
                 self._call_goes_on = True

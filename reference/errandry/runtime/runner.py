@@ -51,6 +51,10 @@ class LiveRun:
                 tool.cancel()
 
 
+class DefaultExecutor(LocalExecutor):
+    """The one that the host didn't make, and so can't have wrapped: its `start` may be passed by."""
+
+
 class _NotWanted(Exception):
     """The run was cancelled before its agent was called."""
 
@@ -69,7 +73,7 @@ class Runner:
     def start(self, run: Run, inputs: list[StoredItem]) -> None:
         executor = self.hosted.get(run.id, self._executor)
         live = self.live[run.id] = LiveRun(run, inputs, executor, CancellationToken(), {})
-        if type(executor) is LocalExecutor:  # a subclass may have a `start` of its own
+        if type(executor) is DefaultExecutor:
             live.turn, live.handed_over = executor.launch(run.id, partial(self._context, live)), True
         else:
             live.turn = background.start(self._hand_over(live))
@@ -148,7 +152,7 @@ class Runner:
         except _NotWanted:
             result = RunResult(status="cancelled")
         except BaseException as error:
-            if not live.token.cancelled:
+            if not (live.token.cancelled or (turn.cancelled() and turn.cancelling())):  # as when the loop ends
                 log.warning("%s failed", live.record.id, exc_info=True)
             result = as_failure(error, "too_large" if isinstance(error, TooLarge) else "error")
         if live.token.cancelled:

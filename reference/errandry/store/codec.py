@@ -16,15 +16,25 @@ R = TypeVar("R", bound=Record)
 KINDS: dict[Table, type[Record]] = {kind.table: kind for kind in (Chat, Run, Task, Event, Message, Origin, Key)}
 
 
-def _fields_of(model: BaseModel) -> dict[str, Any]:
-    return {name: value for name, value in vars(model).items() if value is not None}
+def _encodable(value: object) -> object:
+    """msgspec asks here about models, and about subclasses that a host may pass, such as NumPy's floats."""
+    match value:
+        case BaseModel():
+            return {name: field for name, field in vars(value).items() if field is not None}
+        case str():
+            return str.__str__(value)
+        case int():
+            return int.__int__(value)
+        case float():
+            return float.__float__(value)
+    raise TypeError(f"{type(value).__name__} can't be stored")
 
 
 def _model_of(model: type[BaseModel], fields: object) -> BaseModel:
     return model.model_validate(fields)
 
 
-encode = msgspec.json.Encoder(enc_hook=_fields_of).encode
+encode = msgspec.json.Encoder(enc_hook=_encodable).encode
 
 
 @cache
@@ -35,7 +45,7 @@ def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
 def _decode(kind: object, table: str, doc: str | bytes) -> Any:
     try:
         return _decoder(kind).decode(doc)
-    except (ValueError, TypeError) as error:
+    except (msgspec.DecodeError, ValueError, TypeError) as error:
         raise StorageError(f"a row of {table} is damaged, {str(doc)[:32]!r}...: {error}") from None
 
 

@@ -17,7 +17,7 @@ class Driver(Protocol):
     async def connect(self, uri: str) -> None: ...
     async def fetch(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
     async def transact(self, statements: Iterable[Statement], underway: Underway = None) -> None:
-        """Commit all or none. `underway` is called on the loop when the rest no longer needs the interpreter."""
+        """Commit all or none. `underway` is called on the loop once the work has begun."""
 
     async def close(self) -> None: ...
 
@@ -35,13 +35,13 @@ class _Connection(sqlite3.Connection):
     def executemany(self, sql: str, parameters: Any, /) -> sqlite3.Cursor:
         if not isinstance(parameters, _Transaction):
             return super().executemany(sql, parameters)
+        if parameters.underway:
+            parameters.underway()
         cursor = self.cursor()
         with self:
             if len(parameters) > 1:  # a lone statement commits by itself, in the same call into SQLite
                 cursor.execute(sql)
             for statement in parameters:
-                if parameters.underway and statement is parameters[-1]:
-                    parameters.underway()
                 cursor.execute(*statement)
         return cursor
 

@@ -40,6 +40,7 @@ async def agent_wait(scope: Scope, call: Call, arguments: AgentWait) -> dict[str
         result = {key: value for key, value in result.items() if key not in ("summary", "next_offset")}
         result |= {"text": whole[arguments.offset : end]} | ({"next_offset": end} if end < len(whole) else {})
     if arguments.include_history:
+        await scope.engine.durable()  # before the host's hooks hear of it
         with suppress(ToolError):  # the result stands even if the policy keeps the history back
             result["history"] = await scope.safe_history(task.child_session_id, rows_wanted(None))
     return result

@@ -4,11 +4,12 @@ import asyncio
 import gc
 import sqlite3
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 from support import ALL_FEATURES
 
-from errandry import Config, Orchestrator, StorageError
+from errandry import Config, LocalExecutor, OrchestrationPolicy, Orchestrator, RunResult, StorageError
 from errandry.core.values import Firing, StoredItem
 from errandry.store import retention
 from errandry.store.database import Database
@@ -111,3 +112,38 @@ async def test_recovery_leaves_the_garbage_collector_as_it_was(rig, enabled):
         assert gc.isenabled() == enabled
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(("kind", "value"), [(str, "x"), (int, 5), (float, 1.5)])
+async def test_a_subclass_of_a_json_type_is_stored_as_its_value(rig, kind, value):
+    odd, chat = type("Odd", (kind,), {"__slots__": ()})(value), type("Id", (str,), {})("chat")
+    await rig.open()
+    parent = await rig.user(session=chat, data=[odd])
+    await (await parent.child()).end(RunResult(data={"score": odd}))
+    bot = await rig.restart()
+    assert parent.ctx.inputs[0].data == (await bot.history("chat"))[0].data == [value]
+    assert [task.data for task in await bot.tasks("chat")] == [{"score": value}]
+
+
+async def test_the_hosts_history_is_read_only_once_the_awaited_end_is_on_disk(rig):
+    async def can_read_session(requester, target):
+        with closing(sqlite3.connect(rig.path)) as db:
+            seen.extend(db.execute("SELECT state FROM tasks"))
+
+    seen, policy = [], OrchestrationPolicy()
+    policy.can_read_session = can_read_session
+    await rig.open(policy=policy)
+    parent = await rig.user()
+    child = await parent.child()
+    waiting = await parent.begin("agent_wait", task_id=child.ctx.task_id, include_history=True)
+    await child.end("found")
+    await waiting
+    assert seen == [("succeeded",)]
+
+
+async def test_a_local_executor_of_the_hosts_is_started_through_its_start(rig):
+    executor = LocalExecutor(rig.agent)
+    executor.start = Mock(wraps=executor.start)
+    await rig.open(executor=executor)
+    turn = await rig.user()
+    assert executor.start.call_args.args[1] is turn.ctx
