@@ -77,7 +77,7 @@ def shows_only_the_last_input(ctx):
 
 @breaks("RUN-1")
 class NeverStarts(LocalExecutor):
-    async def _run(self, run_id, context):
+    async def _run(self, context):
         await asyncio.Event().wait()
 
 
@@ -100,10 +100,10 @@ class WaitsInStart(LocalExecutor):
 class TwoAtATime(LocalExecutor):
     slots = None
 
-    async def _run(self, run_id, context):
+    async def _run(self, context):
         self.slots = self.slots or asyncio.Semaphore(2)
         async with self.slots:
-            return await super()._run(run_id, context)
+            return await super()._run(context)
 
 
 @breaks("RUN-5", agent_wrapper)
@@ -121,9 +121,9 @@ async def answers_with_the_error(agent, ctx):
 
 @breaks("RUN-7")
 class OneTaskGroup(LocalExecutor):
-    async def _run(self, run_id, context):
+    async def _run(self, context):
         try:
-            return await super()._run(run_id, context)
+            return await super()._run(context)
         except RuntimeError:
             for task in {*self._tasks.values()} - {asyncio.current_task()}:
                 task.cancel()
@@ -151,7 +151,7 @@ class SharesAContext(LocalExecutor):
     context = contextvars.Context()
 
     async def start(self, run, payload):
-        self._tasks[run.run_id] = asyncio.create_task(self._run(run.run_id, lambda: payload), context=self.context)
+        self._tasks[run.run_id] = asyncio.create_task(self._run(payload), context=self.context)
         return self._tasks[run.run_id]
 
 
@@ -302,11 +302,11 @@ async def never_confirms(agent, ctx):
 
 @breaks("CANCEL-3")
 class PollsAfterCancel(LocalExecutor):
-    async def _run(self, run_id, context):
+    async def _run(self, context):
         try:
-            return await super()._run(run_id, context)
+            return await super()._run(context)
         finally:
-            self.poller = asyncio.create_task(self.poll(context()))
+            self.poller = asyncio.create_task(self.poll(context))
 
     async def poll(self, context):
         with suppress(Exception):

@@ -61,7 +61,7 @@ class Exits(Threads):
         sys.exit(0)
 
 class Hostile(LocalExecutor):
-    async def _run(self, run_id, context):
+    async def _run(self, context):
         print("\\x1b]0;title\\x07 [bold]junk")
         raise RuntimeError("<script>alert(1)</script> \\x1b[2J \\x00 \\uffff")
 

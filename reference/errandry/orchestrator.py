@@ -23,7 +23,7 @@ from errandry.runtime.edges import Edges
 from errandry.runtime.engine import Engine
 from errandry.runtime.limits import require_fit
 from errandry.runtime.observers import Observers, cursor_after
-from errandry.runtime.runner import DefaultExecutor, Runner
+from errandry.runtime.runner import Runner
 from errandry.runtime.sender import Deliver, Sender
 from errandry.store import queries
 from errandry.store.database import Database
@@ -103,8 +103,8 @@ class Orchestrator:
         for name, function in {"agent": agent, "deliver": deliver, "history_reader": history_reader}.items():
             if function is not None and not callable(function):
                 raise InvalidArgument(f"{name}: should be a function, not {type(function).__name__}")
-        executor = DefaultExecutor(agent) if executor is None and agent else executor
-        if not isinstance(executor, AgentRunExecutor) or isinstance(executor, type):
+        is_executor = isinstance(executor, AgentRunExecutor) and not isinstance(executor, type)
+        if not is_executor and (executor is not None or agent is None):
             raise InvalidArgument("give an agent, or an executor: an object with `start` and `cancel`")
         if config is not None and not isinstance(config, Config):
             raise InvalidArgument(f"config: should be a Config, not {type(config).__name__}")
@@ -126,7 +126,7 @@ class Orchestrator:
             history_reader,
             lambda brief: self.trace and self.trace(brief),
         )
-        runner = Runner(engine, executor, partial(link.context_for, services))
+        runner = Runner(engine, agent, executor, partial(link.context_for, services))
         self._edges = Edges(runner, Sender(engine, deliver), services.observers)
         self._paused = paused
         self._opened: AsyncExitStack | None = None

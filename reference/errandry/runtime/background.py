@@ -16,7 +16,10 @@ _running: set[asyncio.Task[Any]] = set()  # the event loop keeps only weak refer
 
 def start(coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
     """The context is clean, so no caller's deadline or authority carries over."""
-    task = asyncio.get_running_loop().create_task(coroutine, context=Context())
+    return keep(asyncio.get_running_loop().create_task(coroutine, context=Context()))
+
+
+def keep(task: asyncio.Task[T]) -> asyncio.Task[T]:
     _running.add(task)
     task.add_done_callback(_running.discard)
     return task

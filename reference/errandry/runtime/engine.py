@@ -248,8 +248,7 @@ class Engine:
         if not self._work.is_set():
             self._work.set()
             self._perform(len(self._on_disk) // 2)
-            await asyncio.sleep(0)  # for runs to start, and calls to return
-            await asyncio.sleep(0)  # for the runs that ended to be reported
+            await asyncio.sleep(0)
 
     def _perform_all(self) -> None:
         self._perform(len(self._on_disk))

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextvars import Context
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from errandry.core import runs
@@ -12,8 +12,8 @@ from errandry.core.values import StoredItem
 from errandry.errors import TooLarge
 from errandry.executors.cancellation import CancellationToken
 from errandry.executors.context import RunContext
-from errandry.executors.local import LocalExecutor, Turn
-from errandry.executors.protocol import AgentRunExecutor, RemoteExecutor, as_failure, as_result
+from errandry.executors.local import take_turn
+from errandry.executors.protocol import Agent, AgentRunExecutor, RemoteExecutor, as_failure, as_result
 from errandry.runtime import background, views
 from errandry.runtime.background import log
 from errandry.runtime.clock import sleep
@@ -27,10 +27,10 @@ from errandry_statemachines.states import CANCELLING
 class LiveRun:
     record: Run
     inputs: list[StoredItem]
-    executor: AgentRunExecutor
+    executor: AgentRunExecutor | None  # with none, the agent runs in `task` itself
     token: CancellationToken
     tools_in_flight: dict[asyncio.Task[Any], None]
-    turn: Turn | None = None  # gives the executor's answer
+    task: asyncio.Task[None] | None = None
     helpers: tuple[asyncio.Task[Any], ...] = ()
     handed_over: bool = False
     reported: bool = False
@@ -51,19 +51,16 @@ class LiveRun:
                 tool.cancel()
 
 
-class DefaultExecutor(LocalExecutor):
-    """The one that the host didn't make, and so can't have wrapped: its `start` may be passed by."""
-
-
-class _NotWanted(Exception):
-    """The run was cancelled before its agent was called."""
-
-
 class Runner:
     def __init__(
-        self, engine: Engine, executor: AgentRunExecutor, context_for: Callable[[LiveRun], RunContext]
+        self,
+        engine: Engine,
+        agent: Agent | None,
+        executor: AgentRunExecutor | None,
+        context_for: Callable[[LiveRun], RunContext],
     ) -> None:
         self._engine = engine
+        self._agent = agent
         self._executor = executor
         self.remote = executor if isinstance(executor, RemoteExecutor) else None
         self._context_for = context_for
@@ -73,19 +70,18 @@ class Runner:
     def start(self, run: Run, inputs: list[StoredItem]) -> None:
         executor = self.hosted.get(run.id, self._executor)
         live = self.live[run.id] = LiveRun(run, inputs, executor, CancellationToken(), {})
-        if type(executor) is DefaultExecutor:
-            live.turn, live.handed_over = executor.launch(run.id, partial(self._context, live)), True
-        else:
-            live.turn = background.start(self._hand_over(live))
-        live.turn.add_done_callback(partial(self._conclude, live))
+        live.task = asyncio.get_running_loop().create_task(self._supervise(live), name=run.id, context=Context())
 
     def cancel(self, run_id: str, reason: str) -> None:
         live = self.live.get(run_id)
         if live and not live.reported:
             live.token.cancel(reason)
             live.interrupt_tools()
-            if live.handed_over:
-                live.help(self._ask_to_cancel(live))
+            if live.handed_over and live.executor is not None:
+                live.help(self._ask_to_cancel(live, live.executor))
+            elif live.handed_over and live.task:
+                live.handed_over = False  # a second cancellation would cut the agent's clean-up short
+                live.task.cancel(reason)
 
     def set_waiting(self, run_id: str, waiting: bool) -> None:
         if self.remote:
@@ -105,62 +101,63 @@ class Runner:
         """Stop waiting for an executor that never answered."""
         live = self.live.pop(run_id, None)
         if live and not live.reported:
-            for helper in filter(None, (live.turn, *live.helpers)):
-                asyncio.get_running_loop().call_soon(helper.cancel)  # after a fresh `cancel` has been passed on
+            for task in (background.keep(live.task), *live.helpers) if live.task else live.helpers:
+                asyncio.get_running_loop().call_soon(task.cancel)  # after a fresh `cancel` has been passed on
 
     def fence(self) -> None:
         for run_id in list(self.live):
             self.cancel(run_id, "engine_down")
             self.ended(run_id)
 
-    async def _ask_to_cancel(self, live: LiveRun) -> None:
+    async def _ask_to_cancel(self, live: LiveRun, executor: AgentRunExecutor) -> None:
         try:
-            await live.executor.cancel(live.record.id, live.token.reason or "")
+            await executor.cancel(live.record.id, live.token.reason or "")
         except Exception:
             log.exception("the executor failed to cancel %s", live.record.id)
 
-    def _context(self, live: LiveRun) -> RunContext:
-        """The last look before the agent is called."""
+    async def _supervise(self, live: LiveRun) -> None:
         run = live.record
-        if run.state == CANCELLING or run.ended_at is not None or live.token.cancelled:
-            raise _NotWanted
-        return self._context_for(live)
-
-    async def _hand_over(self, live: LiveRun) -> RunResult | str | None:
         try:
-            run, context = live.record, self._context(live)
-            remote = self.remote is not None and live.executor is self.remote and self.remote.is_remote(context)
-            if remote:
-                self._engine.tell(runs.await_worker, run.id)
-            live.handed_over = True
-            handle = await live.executor.start(views.run(run), context)
-            if live.token.cancelled:  # the first `cancel` may have come too early to find the run
-                live.help(self._ask_to_cancel(live))
-            elif remote:
-                self._engine.tell(runs.placed, run.id)
-            if not isinstance(handle, Awaitable):
-                raise TypeError(f"`start` should return an awaitable, as asyncio.wrap_future gives, not {handle!r}")
-            return await handle
-        except SystemExit as error:  # asyncio would take the whole bot down with it
-            return as_failure(error)
-
-    def _conclude(self, live: LiveRun, turn: Turn) -> None:
-        live.turn = None  # a failed turn's traceback leads back here
-        try:
-            result = as_result(turn.result())
+            if run.state == CANCELLING or run.ended_at is not None or live.token.cancelled:
+                result = RunResult(status="cancelled")
+            else:
+                result = as_result(await self._execute(live, self._context_for(live)))
             require_fit(self._engine.config, text=result.text, data=result.data)
-        except _NotWanted:
-            result = RunResult(status="cancelled")
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
         except BaseException as error:
-            if not (live.token.cancelled or (turn.cancelled() and turn.cancelling())):  # as when the loop ends
-                log.warning("%s failed", live.record.id, exc_info=True)
+            if not (live.token.cancelled or background.must_pass(error)):  # the loop may be ending
+                log.warning("%s failed", run.id, exc_info=True)
             result = as_failure(error, "too_large" if isinstance(error, TooLarge) else "error")
+        live.task = None  # nothing is left in it to cancel
         if live.token.cancelled:
             result = result.model_copy(update={"error": ""})
-        if live.tools_in_flight and self.live.get(live.record.id) is live:
+        if live.tools_in_flight and self.live.get(run.id) is live:
             live.help(self._outwait_tools(live, result))
         else:
             self._report(live, result)
+
+    def _execute(self, live: LiveRun, context: RunContext) -> Awaitable[object]:
+        if live.executor is not None:
+            return self._hand_over(live, live.executor, context)
+        assert self._agent is not None
+        live.handed_over = True
+        return take_turn(self._agent, context)
+
+    async def _hand_over(self, live: LiveRun, executor: AgentRunExecutor, context: RunContext) -> object:
+        run = live.record
+        remote = self.remote is not None and executor is self.remote and self.remote.is_remote(context)
+        if remote:
+            self._engine.tell(runs.await_worker, run.id)
+        live.handed_over = True
+        handle = await executor.start(views.run(run), context)
+        if live.token.cancelled:  # the first `cancel` may have come too early to find the run
+            live.help(self._ask_to_cancel(live, executor))
+        elif remote:
+            self._engine.tell(runs.placed, run.id)
+        if not isinstance(handle, Awaitable):
+            raise TypeError(f"`start` should return an awaitable, such as asyncio.wrap_future gives, not {handle!r}")
+        return await handle
 
     async def _outwait_tools(self, live: LiveRun, result: RunResult) -> None:
         """A run has stopped only when its tools have. But a stuck tool doesn't keep a finished answer back."""
