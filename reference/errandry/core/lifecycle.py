@@ -62,11 +62,12 @@ def _recover_chat(world: World, chat: Chat, stale_before: float) -> None:
             cancel.cancel_run(world, run, "restart")
             outbox.notify(world, run, "turn_lost")
     for message in outbox.unsent(chat):
+        # If the clock was set back, its retry waits no longer than it was to wait in all.
+        message.due_at = min(message.due_at, world.now + max(message.due_at - message.updated_at, 0))
         if message.kind == "question":
             outbox.withdraw(world, message)
         if message.state == LEASED:
             outbox.abort(world, message, "restart")
-        message.due_at = min(message.due_at, world.now + world.config.max_retry_backoff_seconds)
 
 
 def stop_admitting(world: World) -> None:

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
+from unittest.mock import AsyncMock
 
 import pytest
 from faults.audit import Audit
 from faults.load import Load
 from support import ALL_FEATURES
 
-from errandry import Orchestrator
+from errandry import Orchestrator, RetryAfter
 
 HOUR, DAY = 3600, 86_400
 
@@ -78,6 +79,18 @@ async def test_a_restart_in_the_past_puts_off_no_retry_and_gives_no_negative_dur
     events = rig.bot.events(0)
     await rig.crash()
     assert min([getattr(event, "duration", None) or getattr(event, "wait_ms", 0) async for event in events]) == 0
+
+
+@pytest.mark.parametrize(("error", "delay"), [(ConnectionError(), 2), (RetryAfter(900), 900)])
+async def test_a_restart_in_the_past_keeps_a_replys_own_delay(rig, error, delay):
+    await rig.open()
+    rig.on_deliver = AsyncMock(side_effect=[error, None])
+    await (await rig.user()).end("reply")
+    await rig.restart(after=-HOUR)
+    await rig.advance(delay - 1)
+    assert rig.said == []
+    await rig.advance(1)
+    assert rig.said == ["reply"]
 
 
 @pytest.mark.parametrize("waits_for", ["yield", "group"])
