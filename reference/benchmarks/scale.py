@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import json
 import os
 import sqlite3
 import statistics
@@ -113,9 +112,14 @@ async def idle(folder: Path) -> Figures:
 async def imports(folder: Path) -> Figures:
     def cost(module: str) -> float:
         program = f"import time; began = time.perf_counter(); import {module}; print(time.perf_counter() - began)"
-        return min(json.loads(subprocess.check_output([sys.executable, "-c", program])) for _ in range(7))
+        return float(subprocess.check_output([sys.executable, "-c", program], env=cached))
 
-    return {"import errandry, % of import dbos": cost("errandry") / cost("dbos") * 100}
+    # Both from bytecode, as when installed, even where writing it beside a checkout is turned off.
+    cached = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder)}
+
+    return {
+        "import errandry, % of import dbos": statistics.median(cost("errandry") / cost("dbos") for _ in range(15)) * 100
+    }
 
 
 async def _longest_stall(work: Awaitable[object]) -> float:

@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from pydantic import Field
 from pydantic_core import to_json
@@ -31,12 +31,14 @@ from errandry.tools import link, toolbox
 from errandry.tools.catalog import AgentSources, Catalog
 from errandry.tools.policy import OrchestrationPolicy
 from errandry.tools.scope import HistoryReader, Services
-from errandry_spec.events import ClientEvent
 from errandry_spec.journal import JournalEntry
 from errandry_spec.models import AgentRun, AgentRunKind, BackgroundTask, Delivery, Item, StopReport
 from errandry_spec.runs import RunBrief
 from errandry_spec.values import Json, Model, Name, Text
 from errandry_statemachines.states import HELD, PENDING
+
+if TYPE_CHECKING:
+    from errandry_spec.events import ClientEvent
 
 W = TypeVar("W", Run, Task)
 _HOOKS = ("can_spawn", "can_read_session", "can_send_session", "filter_tools_for_child")
@@ -283,7 +285,7 @@ class Orchestrator:
         """How many events wait to be shown to the session's agent."""
         return sum(event.state in (PENDING, HELD) for event in await self.inbox(session_id))
 
-    def events(self, after: int | None = None) -> AsyncIterator[ClientEvent]:
+    def events(self, after: int | None = None) -> AsyncIterator["ClientEvent"]:
         """Client events from now on, or after a `cursor`; 0 is the beginning. It ends when the engine closes."""
         self._engine.require_open()
         return self._edges.observers.stream(checked(_Arguments, after=after).after)

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema, from_json
 
@@ -55,8 +55,6 @@ class _PlainSchema(GenerateJsonSchema):
 
 class Arguments(Model):
     """The arguments of one tool. A subclass's docstring is what the model is told of the tool."""
-
-    model_config = ConfigDict(defer_build=True)
 
     tool: ClassVar[str]
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import threading
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstra
 MAX_JSON_DEPTH = 64
 MAX_JSON_VALUES = 1_000_000
 MAX_JSON_CHARACTERS = 2**27
+_BUILDING = threading.RLock()
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -75,4 +77,10 @@ Code = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]{0,63}$")]
 class Model(BaseModel):
     """The base of every model: immutable, and with no room for a misspelt field."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @classmethod
+    def model_rebuild(cls, **options: Any) -> bool | None:
+        """A validator is built at first use, to keep imports quick. pydantic doesn't guard that against threads."""
+        with _BUILDING:
+            return super().model_rebuild(**options)

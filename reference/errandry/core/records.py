@@ -16,7 +16,7 @@ from errandry_statemachines.states import IDLE, PENDING, QUEUED
 
 Table = Literal["chats", "runs", "tasks", "events", "messages", "origins", "keys"]
 
-NO_SPEND = Spend()
+NO_SPEND = Spend.model_construct()  # which builds no validator at import
 _LANES: dict[AgentRunKind, Lane] = {
     AgentRunKind.MAIN: "main",
     AgentRunKind.SUBAGENT: "subagent",

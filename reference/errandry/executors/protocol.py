@@ -11,7 +11,7 @@ AgentRunHandle = Awaitable[RunResult | str | None]
 """Gives the agent's answer or raises its exception, once the agent has really stopped."""
 
 Agent = Callable[[RunContext], AgentRunHandle]
-_SILENCE = RunResult()
+_SILENCE = RunResult.model_construct()  # which builds no validator at import
 
 
 @runtime_checkable

@@ -6,14 +6,14 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from errandry.core.records import Event, Message, Run, Task
+from errandry.runtime.observers import CURSORS_PER_ENTRY
 from errandry.store import queries
 from errandry.store.database import Database
 from errandry_spec.events import ClientEvent
 from errandry_spec.journal import CREATE, JournalEntry
 from errandry_statemachines.states import CANCELLED, DEAD_LETTER, PHASES
 
-CURSORS_PER_ENTRY = 2  # one journal entry gives two events at most
-_EVENTS: TypeAdapter[ClientEvent] = TypeAdapter(ClientEvent, config={"defer_build": True})
+_EVENTS: TypeAdapter[ClientEvent] = TypeAdapter(ClientEvent)
 Fields = dict[str, Any]
 
 

@@ -4,17 +4,19 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from errandry.core.records import Run
 from errandry.errors import StorageError
-from errandry.runtime import client_events, views
-from errandry.runtime.client_events import CURSORS_PER_ENTRY
+from errandry.runtime import views
 from errandry.runtime.engine import Engine
 from errandry.store import queries
-from errandry_spec.events import ClientEvent, Progress
 
+if TYPE_CHECKING:  # only a host that observes loads the events' models
+    from errandry_spec.events import ClientEvent, Progress
+
+CURSORS_PER_ENTRY = 2  # one journal entry gives two events at most
 MAX_PROGRESS_BACKLOG = 1024
 MAX_PAGES_READ_AT_CLOSE = 20
 
@@ -24,7 +26,7 @@ def cursor_after(seq: int) -> int:
     return (seq + 1) * CURSORS_PER_ENTRY - 1
 
 
-class Stream(AsyncIterator[ClientEvent]):
+class Stream(AsyncIterator["ClientEvent"]):
     def __init__(self, engine: Engine, after: int) -> None:
         self._engine = engine
         self._after = after
@@ -35,7 +37,7 @@ class Stream(AsyncIterator[ClientEvent]):
         self.news = asyncio.Event()
         self.closed = False
 
-    async def __anext__(self) -> ClientEvent:
+    async def __anext__(self) -> "ClientEvent":
         while True:
             # Progress comes after every stored event that preceded it.
             bound = self._ready[0].cursor if self._ready else (self._read_up_to + 1) * CURSORS_PER_ENTRY
@@ -50,6 +52,8 @@ class Stream(AsyncIterator[ClientEvent]):
                 await self.news.wait()
 
     async def read_page(self) -> bool:
+        from errandry.runtime import client_events
+
         async with self._reading:
             with suppress(StorageError):  # the commit that ends an outage is news
                 entries = await queries.journal(self._engine.db, self._read_up_to)
@@ -82,6 +86,10 @@ class Observers:
             stream.news.set()
 
     def progress(self, run: Run, data: Any) -> None:
+        if not self._streams:
+            return
+        from errandry_spec.events import Progress
+
         at = views.moment(self._engine.clock.now())
         for stream in self._streams:
             stream.progress.append(

@@ -8,8 +8,6 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from errandry.errors import DatabaseInUse, InvalidArgument, NewerSchema, NotOurDatabase, StorageError
 from errandry.store import writes
 from errandry.store.driver import Driver, Statement, ThreadDriver, Underway
@@ -22,11 +20,13 @@ class Database:
     """One connection to one file. Every failure of it is a `StorageError`."""
 
     def __init__(self, path: str | os.PathLike[str], driver: Driver | None = None) -> None:
+        from filelock import FileLock  # slow to import, and of no use to a node
+
         if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:") or "\0" in str(path):
             raise InvalidArgument(f"path: should name a file, since accepted work must be on disk, not {path!r}")
         self.path = Path(path).expanduser().resolve()
         self._driver = driver or ThreadDriver()
-        self._lock = filelock.FileLock(f"{self.path}.lock", blocking=False, thread_local=False)
+        self._lock = FileLock(f"{self.path}.lock", blocking=False, thread_local=False)
         self._connected = False
 
     async def own(self) -> None:
@@ -42,7 +42,7 @@ class Database:
                     raise StorageError(f"{self.path}: its folder doesn't exist")
                 try:
                     self._lock.acquire(timeout=0.03, poll_interval=0.01, blocking=True)  # outlasts a visitor's look
-                except filelock.Timeout:
+                except TimeoutError:
                     raise DatabaseInUse(f"{self.path} is in use by another orchestrator") from None
                 if not self.path.exists():
                     self.path.touch(mode=0o600)  # it will hold people's conversations
@@ -74,7 +74,7 @@ class Database:
             try:
                 with self._lock:
                     return False
-            except filelock.Timeout:
+            except TimeoutError:
                 return True
 
     async def reconnect(self) -> None:

@@ -13,7 +13,6 @@ from errandry.runtime.background import in_thread
 from errandry.runtime.engine import Engine
 from errandry.runtime.observers import Observers
 from errandry.store import queries
-from errandry.tools import redaction
 from errandry.tools.catalog import Catalog
 from errandry.tools.policy import OrchestrationPolicy, session_approval
 from errandry.tools.tool import Tool
@@ -77,6 +76,8 @@ class Scope:
         return await self.engine.apply(mail.visible_owner, self.run.id, session_id)
 
     async def safe_history(self, session_id: str, limit: int) -> list[dict[str, Any]]:
+        from errandry.tools import redaction  # its patterns are slow to compile
+
         owner = await self.readable(session_id)
         rows = await self.shared_history(session_id, owner.generation, limit)
         return await self.redacted(redaction.safe_rows, rows)

@@ -7,7 +7,7 @@ from typing import Any, cast
 from errandry.core import spawning, waits
 from errandry.core.records import Call
 from errandry.errors import ToolError
-from errandry.tools import redaction, toolbox
+from errandry.tools import toolbox
 from errandry.tools.policy import approval
 from errandry.tools.scope import Scope
 from errandry.tools.tasks import result_of
@@ -57,6 +57,8 @@ async def _order(scope: Scope, errand: Errand) -> spawning.Order:
     await approval(scope.services.policy.can_spawn(run.session_id, spec))
     context = spec.handoff_summary
     if spec.context_mode == "fork":
+        from errandry.tools import redaction  # its patterns are slow to compile
+
         rows = await scope.shared_history(run.session_id, run.generation, MAX_FORKED_ROWS)
         context = await scope.redacted(redaction.transcript, rows)
     tools = await _tools(scope, spec, agent)
