@@ -63,7 +63,8 @@ def _recover_chat(world: World, chat: Chat, stale_before: float) -> None:
             outbox.notify(world, run, "turn_lost")
     for message in outbox.unsent(chat):
         # If the clock was set back, its retry waits no longer than it was to wait in all.
-        message.due_at = min(message.due_at, world.now + max(message.due_at - message.updated_at, 0))
+        delay = min(message.due_at - message.updated_at, world.config.max_retry_backoff_seconds)
+        message.due_at = min(message.due_at, world.now + max(delay, 0))
         if message.kind == "question":
             outbox.withdraw(world, message)
         if message.state == LEASED:

@@ -81,7 +81,7 @@ async def test_a_restart_in_the_past_puts_off_no_retry_and_gives_no_negative_dur
     assert min([getattr(event, "duration", None) or getattr(event, "wait_ms", 0) async for event in events]) == 0
 
 
-@pytest.mark.parametrize(("error", "delay"), [(ConnectionError(), 2), (RetryAfter(900), 900)])
+@pytest.mark.parametrize(("error", "delay"), [(ConnectionError(), 2), (RetryAfter(300), 300)])
 async def test_a_restart_in_the_past_keeps_a_replys_own_delay(rig, error, delay):
     await rig.open()
     rig.on_deliver = AsyncMock(side_effect=[error, None])
