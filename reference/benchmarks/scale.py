@@ -138,7 +138,13 @@ async def stalls(folder: Path) -> Figures:
         clock.advance(15 * 86_400)
         pruning = await _longest_stall(bot.prune())
         assert await bot.tasks("0") == []
-    return {"Longest stall of the event loop under load, ms": loaded, "Longest stall while pruning, ms": pruning}
+        gc.freeze()
+        frozen = await _longest_stall(round_trips(bot, 64, 300))
+    return {
+        "Longest stall of the event loop under load, ms": loaded,
+        "The same after gc.freeze(), ms": frozen,
+        "Longest stall while pruning, ms": pruning,
+    }
 
 
 if __name__ == "__main__":
