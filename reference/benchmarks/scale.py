@@ -8,9 +8,10 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Awaitable
-from contextlib import closing
+from collections.abc import Awaitable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from subprocess import PIPE
 
 import psutil
 from workload import CONFIG, agent, park, rate, round_trips, seconds
@@ -54,18 +55,21 @@ def _shift(id: str, by: int) -> str:
 
 
 async def flatness(folder: Path, live: int) -> Figures:
-    """The three are measured in turn, several times, so that the machine's drift cancels out."""
-    ratios: dict[str, list[float]] = {"on that file": [], f"beside {live:,} live sessions": []}
-    for attempt in range(5):
-        empty = _in_child("rate", folder / f"empty {attempt}.db", 0)
-        others = _in_child("rate", folder / "full.db", 0), _in_child("rate", folder / f"live {attempt}.db", live)
-        for figures, other in zip(ratios.values(), others, strict=True):
-            figures.append(other / empty * 100)
-    return {f"Round trips {name}, % of empty": statistics.median(figures) for name, figures in ratios.items()}
+    """Three engines, each in its own process, take short turns, so that the machine's drift cancels out."""
+    names = "on that file", f"beside {live:,} live sessions"
+    with ExitStack() as stack:
+        children = [
+            stack.enter_context(_child_at_work(folder / file, parked))
+            for file, parked in [("empty.db", 0), ("full.db", 0), ("live.db", live)]
+        ]
+        turns = [[_take_turn(child) for child in children] for _ in range(20)]
+    empty, *others = map(sum, zip(*turns, strict=True))
+    return {f"Round trips {name}, % of empty": empty / other * 100 for name, other in zip(names, others, strict=True)}
 
 
 async def recovery(folder: Path, live: int) -> Figures:
-    _in_child("crash", folder / "full.db", live)
+    with _child_at_work(folder / "full.db", live):
+        pass
     bot = Orchestrator(folder / "full.db", agent)
     elapsed = await seconds(bot.__aenter__())
     assert [task.status for task in await bot.tasks("parked 0")] == ["lost"]
@@ -73,15 +77,28 @@ async def recovery(folder: Path, live: int) -> Figures:
     return {f"Opening that file after a crash with {live:,} running tasks, s": elapsed}
 
 
-def _in_child(action: str, path: Path, live: int) -> float:
-    return float(subprocess.check_output([sys.executable, __file__, action, path, str(live)]))
+@contextmanager
+def _child_at_work(path: Path, live: int) -> Iterator[subprocess.Popen[str]]:
+    """An engine with that many live sessions, which is killed at the end."""
+    with subprocess.Popen([sys.executable, __file__, path, str(live)], stdin=PIPE, stdout=PIPE, text=True) as child:
+        try:
+            assert child.stdout.readline() == "ready\n"
+            yield child
+        finally:
+            child.kill()
 
 
-async def _child(action: str, path: str, live: str) -> None:
+def _take_turn(child: subprocess.Popen[str]) -> float:
+    print(file=child.stdin, flush=True)
+    return float(child.stdout.readline())
+
+
+async def _child(path: str, live: str) -> None:
     async with Orchestrator(path, agent, config=CONFIG) as bot:
         await park(bot, int(live), 1)
-        print(await rate(bot, 64, 12_800) if action == "rate" else 0, flush=True)
-        os._exit(0)
+        print("ready", flush=True)
+        while await asyncio.to_thread(sys.stdin.readline):
+            print(1 / await rate(bot, 64, 1920), flush=True)
 
 
 async def memory(folder: Path, total: int) -> Figures:
