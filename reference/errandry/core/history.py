@@ -30,7 +30,7 @@ def append_to(world: World, work: Work, item: StoredItem) -> Row:
 
 
 def write(world: World, run: Run, type: ItemType, text: str, /, **fields: Any) -> Row:
-    return append(world, run.session_id, run.generation, new_item(world, type, text, f"agent:{run.id}", **fields))
+    return append_to(world, run, new_item(world, type, text, f"agent:{run.id}", **fields))
 
 
 def rewrite(world: World, row: Row, **fields: Any) -> Row:

@@ -81,7 +81,7 @@ class World:
 
     def create(self, kind: type[W], session: Session, origin: Origin, address: Address, /, **fields: Any) -> W:
         if "id" not in fields:
-            fields["id"] = self.format_id(kind.machine, self.seq + 1)
+            fields["id"] = self.next_id(kind.machine)
         fields.setdefault("session_id", session.id)
         fields.setdefault("generation", session.owner.generation)
         work = kind(chat_id=session.chat.id, origin_id=origin.id, address=address, created_at=self.now, **fields)
@@ -134,11 +134,11 @@ class World:
         self.touched[record.session] = None
 
     def store(self, record: Record) -> None:
-        """Store a change that no decision depends on."""
+        """Store a change that gives no session anything to do."""
         self.changes.records[record] = None
 
     def save(self, record: Work | Chat) -> None:
-        """Store a change to anything else but the state, and have the session looked at."""
+        """Store a change to anything but the state, and have the session looked at."""
         self.changes.records[record] = None
         self.touched[record.session] = None
 
