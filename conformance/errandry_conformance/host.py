@@ -1,11 +1,11 @@
 """The host that a case plays: its chat service, its tools and its disk."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from errandry import OrchestrationPolicy, Outbound, RunContext, Tool
-from errandry.store.driver import InlineDriver, Statement, Underway
+from errandry.store.driver import InlineDriver, Transaction
 from errandry_conformance.expectations import shown
 from errandry_conformance.model import Json
 from errandry_conformance.timeline import Timeline
@@ -88,10 +88,11 @@ class Disk(InlineDriver):
         self.uses += 1
         return await super().fetch(sql, parameters)
 
-    async def transact(self, statements: Iterable[Statement], underway: Underway = None) -> None:
+    async def transact(self, transaction: Transaction) -> list[Any]:
         self.uses += 1
-        await super().transact(statements, underway)
+        rows = await super().transact(transaction)
         self.commits += 1
+        return rows
 
     async def copy(self) -> "Disk":
         copy = Disk()

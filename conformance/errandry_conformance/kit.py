@@ -266,7 +266,7 @@ class Kit:
             clock=self.clock,
             **self._extras,
         )
-        await self.bot.__aenter__()
+        await self.bot.open()
 
     async def _dismiss(self) -> None:
         """Throw the orchestrator away, and free the executor of its runs."""

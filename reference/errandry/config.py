@@ -18,8 +18,8 @@ DEFAULT_LANES: dict[Lane, int] = {"main": 4, "subagent": 8, "cron": 2}
 class Price(Model):
     """What a million tokens of one model cost."""
 
-    input_per_million: float = Field(ge=0, allow_inf_nan=False)
-    output_per_million: float = Field(ge=0, allow_inf_nan=False)
+    input_per_million: float = Field(ge=0, le=1e15)
+    output_per_million: float = Field(ge=0, le=1e15)
 
 
 class Config(Model):

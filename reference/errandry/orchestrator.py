@@ -1,9 +1,8 @@
 """What a host calls."""
 
-import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
@@ -14,18 +13,19 @@ from errandry.config import Config
 from errandry.core import lifecycle, spawning, stopping, submissions, waits
 from errandry.core.records import Event, Message, Run, Stop, Task
 from errandry.core.values import Address, StoredItem, split_task_session
-from errandry.errors import InvalidArgument, InvalidState, NotFound, StorageError
-from errandry.executors.context import RunContext, checked
+from errandry.errors import InvalidArgument, InvalidState, NotFound
+from errandry.executors.context import RunContext, checked, rechecked
 from errandry.executors.protocol import Agent, AgentRunExecutor
-from errandry.runtime import background, hosted, upkeep, views
+from errandry.runtime import hosted, nesting, upkeep, views
 from errandry.runtime.clock import Clock, SystemClock
 from errandry.runtime.edges import Edges
 from errandry.runtime.engine import Engine
+from errandry.runtime.life import Life
 from errandry.runtime.limits import require_fit
-from errandry.runtime.observers import Observers, cursor_after
+from errandry.runtime.observers import Observers
 from errandry.runtime.runner import Runner
 from errandry.runtime.sender import Deliver, Sender
-from errandry.store import queries
+from errandry.store import backup, queries
 from errandry.store.database import Database
 from errandry.tools import link, toolbox
 from errandry.tools.catalog import AgentSources, Catalog
@@ -60,6 +60,7 @@ class _Arguments(Model):
     idempotency_key: Name | None = None
     limit: int | None = Field(default=None, ge=0, le=2**53, strict=True)
     after: int | None = Field(default=None, ge=0, le=2**53, strict=True)
+    grace_seconds: float | None = Field(default=None, ge=0)
 
 
 def _chat_id(session_id: str) -> str:
@@ -71,7 +72,7 @@ def _chat_id(session_id: str) -> str:
 
 
 class Orchestrator:
-    """The engine, on one SQLite file. Use it with `async with`.
+    """The engine, on one SQLite file. Use it with `async with`, or `open` and `close` it.
 
     Args:
         path: The database file, which is created if there is none.
@@ -108,64 +109,59 @@ class Orchestrator:
         is_executor = isinstance(executor, AgentRunExecutor) and not isinstance(executor, type)
         if not is_executor and (executor is not None or agent is None):
             raise InvalidArgument("give an agent, or an executor: an object with `start` and `cancel`")
+        if is_executor and agent is not None:
+            raise InvalidArgument("give an agent or an executor, not both: the executor runs an agent of its own")
         if config is not None and not isinstance(config, Config):
             raise InvalidArgument(f"config: should be a Config, not {type(config).__name__}")
         policy = OrchestrationPolicy() if policy is None else policy
         if missing := [hook for hook in _HOOKS if not hasattr(policy, hook)]:
             raise InvalidArgument(f"policy: lacks {', '.join(missing)}; subclass OrchestrationPolicy")
-        self.config = config or Config()
+        self.config = rechecked(Config, config) if config else Config()
         self.agents = agents if isinstance(agents, Catalog) else Catalog(agents)
-        self._db = path if isinstance(path, Database) else Database(path)
-        self._engine = engine = Engine(self._db, self.config, clock or SystemClock())
         self.trace: Callable[[RunBrief], str | None] | None = None  # gives a starting run's `traceparent`
         self.opening_cursor = 0  # `events` after this cursor include what recovery did
-        services = Services(
-            engine,
-            Observers(engine),
-            toolbox.host_tools(tools, agent),
-            policy,
-            self.agents,
-            history_reader,
-            lambda brief: self.trace and self.trace(brief),
-        )
-        runner = Runner(engine, agent, executor, partial(link.context_for, services))
-        self._edges = Edges(runner, Sender(engine, deliver), services.observers)
+        self._db = path if isinstance(path, Database) else Database(path)
         self._paused = paused
-        self._opened: AsyncExitStack | None = None
-        self._closing: asyncio.Task[None] | None = None
+        self._life: Life | None = None
+        clock, host_tools = clock or SystemClock(), toolbox.host_tools(tools, agent)
 
-    async def __aenter__(self) -> Self:
-        if self._opened:
-            raise InvalidState("the orchestrator is already open")
-        async with AsyncExitStack() as stack:
-            await self._db.own()
-            stack.push_async_callback(self._db.close)
-            await upkeep.store_config(self._engine)
-            if remote := self._edges.runner.remote:
-                await stack.enter_async_context(remote)
-            stack.push_async_callback(self._edges.observers.close)
-            self.opening_cursor = cursor_after((await queries.counters(self._db))[0])
-            await self._engine.open(self._edges, paused=self._paused)
-            stack.push_async_callback(self._engine.close)
-            await self._engine.durable()
-            if not self._paused:
-                stack.callback(background.start(upkeep.prune_hourly(self._engine)).cancel)
-            commands = {name: getattr(self, name) for name in ("cancel", "stop", "retry", "replay", "prune")}
-            stack.callback(background.start(upkeep.serve_requests(self._engine, commands)).cancel)
-            self._opened = stack.pop_all()
+        def assemble() -> tuple[Engine, Edges]:
+            """Anew for each opening, so that nothing of an earlier one, or of its event loop, is left."""
+            engine = Engine(self._db, self.config, clock)
+            observers = Observers(engine)
+            services = Services(engine, observers, host_tools, policy, self.agents, history_reader, self._traceparent)
+            runner = Runner(engine, agent, executor, partial(link.context_for, services))
+            return engine, Edges(runner, Sender(engine, deliver), observers)
+
+        self._assemble = assemble
+        self._engine, self._edges = assemble()  # it refuses every call, as one that has closed does
+
+    async def open(self) -> Self:
+        """Take the file, recover, and start what is queued. After a `close` it can be opened again, on any loop.
+
+        Runs and `deliver` start from a copy of the caller's context variables.
+        """
+        while (earlier := self._life) and not earlier.closed:
+            if not earlier.closing:
+                raise InvalidState("the orchestrator is already open")
+            await earlier.close(0)
+        self._engine, self._edges = self._assemble()
+        commands = {name: getattr(self, name) for name in ("cancel", "stop", "retry", "replay", "prune")}
+        life = self._life = Life(self._engine, self._edges, commands, paused=self._paused)
+        self.opening_cursor = await life.opened()
         return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self.close()
 
     async def close(self, grace_seconds: float | None = None) -> None:
         """Start nothing more, give started work the grace period, and cancel the rest. Queued work stays."""
-        opened, self._opened = self._opened, None
-        if opened:
-            grace = self.config.cancel_grace_seconds if grace_seconds is None else grace_seconds
-            self._closing = background.start(self._shut_down(opened, grace))
-        if self._closing:  # its own task, since the caller may be cancelled, or be one of the runs
-            await asyncio.shield(self._closing)
+        grace = checked(_Arguments, grace_seconds=grace_seconds).grace_seconds
+        if self._life:
+            await self._life.close(self.config.cancel_grace_seconds if grace is None else grace)
+
+    async def __aenter__(self) -> Self:
+        return await self.open()
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
 
     async def submit(
         self,
@@ -206,7 +202,10 @@ class Orchestrator:
         """Return the run once it has ended."""
         with self._engine.watch(checked(_Arguments, id=run_id).id) as ended:
             run = await self.run(run_id)
-            return run if run.ended_at else views.run(await ended)
+            if run.ended_at:
+                return run
+            async with nesting.waiting_for(self._engine, run.session_id):
+                return views.run(await ended)
 
     async def stop(self, session_id: str, scope: Literal["all", "turn"] = "all") -> StopReport:
         """`/stop`. Once this returns, stopped work starts nothing and says nothing.
@@ -301,16 +300,23 @@ class Orchestrator:
 
     async def idle(self) -> None:
         """Return when nothing is queued, running, unsent or due for a retry."""
+        nesting.refuse_inside_a_run(self._engine, "`idle`")
         await self._engine.idle()
 
     async def prune(self) -> int:
         """Delete what has outlived retention, as the engine does hourly. Returns the number of tasks."""
         return await upkeep.prune(self._engine)
 
-    async def _shut_down(self, opened: AsyncExitStack, grace: float) -> None:
-        async with opened:
-            with suppress(StorageError):  # the next opening recovers
-                await upkeep.drain(self._engine, self._edges, grace)
+    async def backup(self, path: str | os.PathLike[str]) -> None:
+        """Write all that has been acknowledged to one new file, while the bot goes on.
+
+        It replaces an earlier backup, and no other file.
+        """
+        await self._engine.durable()
+        await backup.write(self._db, path)
+
+    def _traceparent(self, brief: RunBrief) -> str | None:
+        return self.trace(brief) if self.trace else None
 
     def _submission(self, session_id: str, text: str, **arguments: Any) -> submissions.Submission:
         if isinstance(text, str):

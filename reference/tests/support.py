@@ -7,6 +7,17 @@ from errandry import Config, ManualClock, Orchestrator
 ALL_FEATURES = {"fork", "foreground", "batch", "steering", "signals", "sleep"}
 
 
+def is_open(bot):
+    return bool(bot and bot._life and not bot._life.closing)
+
+
+async def crash(bot):
+    """Close with no draining and no last words, which leaves the records as `kill -9` does."""
+    if is_open(bot):
+        bot._engine.close()
+    await bot.close()
+
+
 class Turn:
     def __init__(self, rig, ctx):
         self.rig = rig
@@ -76,18 +87,15 @@ class Rig:
         self.options = options
         settings = {name: value for name, value in options.items() if name in Config.model_fields}
         rest = {name: value for name, value in options.items() if name not in settings}
-        self.bot = Orchestrator(
-            self.path, self.agent, deliver=self.deliver, config=Config(**settings), clock=self.clock, **rest
-        )
-        await self.bot.__aenter__()
+        agent, config = None if "executor" in rest else self.agent, Config(**settings)
+        self.bot = await Orchestrator(
+            self.path, agent, deliver=self.deliver, config=config, clock=self.clock, **rest
+        ).open()
         await self.settle()
         return self.bot
 
     async def crash(self):
-        """Close with no draining and no last words, which leaves the file as `kill -9` does."""
-        opened, self.bot._opened = self.bot._opened, None
-        if opened:
-            await opened.aclose()
+        await crash(self.bot)
         self.fresh.clear()
 
     async def restart(self, after=0):

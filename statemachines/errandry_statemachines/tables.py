@@ -52,6 +52,7 @@ RUN = StateMachine("AgentRun", initial=[QUEUED], steps=[
     Step("settle",   CANCELLING,  CANCELLED),
     Step("record",   QUEUED,      SUCCEEDED,   guard=g.not_taken),
     Step("take",     QUEUED,      QUEUED,      guard=g.has_taker),
+    Step("release",  QUEUED,      QUEUED,      guard=g.has_taker),
     Step("follow",   QUEUED,      SUCCEEDED,   guard=g.taker_ended(SUCCEEDED)),
     Step("follow",   QUEUED,      FAILED,      guard=g.taker_ended(FAILED)),
     Step("follow",   QUEUED,      TIMED_OUT,   guard=g.taker_ended(TIMED_OUT)),

@@ -134,7 +134,7 @@ class Ledger:
         if entry.machine == "session":
             chat.state = entry.source
         elif not created:
-            if entry.source == LEASED or entry.trigger == "follow":
+            if entry.source == LEASED or entry.trigger in ("follow", "release"):
                 subject.holder = entry.run_id if entry.machine != "message" else None
             subject.hit = chat.stopped_at > 0 and subject.is_stoppable
             self._index(subject)
@@ -179,6 +179,9 @@ class Ledger:
     def _move_run(self, run: Subject, entry: JournalEntry) -> None:
         if entry.trigger == "take":
             run.holder = entry.run_id
+        elif entry.trigger == "release":
+            self.held_by.keep(run.holder, run, False)
+            run.holder = None
         task = self.find("task", entry.task_id)
         if entry.task_id is not None and (task or not run.chat.complete):
             self.own_sessions[entry.task_id] = entry.session_id

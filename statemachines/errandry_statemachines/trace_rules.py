@@ -39,7 +39,7 @@ RULES = {
     "lease-holder": "An event is leased to the started run of its session, and the lease ends with that run.",
     "consume-on-success": "An event is consumed if its run succeeds, and charged an attempt only if its run fails.",
     "lease-returns": "A lease that fails or is released returns to the state that it was taken from.",
-    "steering": "A message is taken once, by its session's started run, and ends with and like that run.",
+    "steering": "A message is taken by its session's started run, and unless released, ends with and like that run.",
     "stop-cancels": "A stop's own step cancels every run, holds the chat's events and withdraws its waiting replies.",
     "stop-silences": "What a stop hit never starts, succeeds or is sent again. A stopped chat takes no turn or event.",
     "stop-settles": "A chat is stopped only once all that the stop hit has ended, and only a user message resumes it.",
@@ -95,7 +95,7 @@ def _starts_despite_stop(ledger: Ledger, run: Subject, entry: JournalEntry) -> s
     return f"{run} starts, though it was stopped" if run.hit or (task and task.hit) else None
 
 
-@_on(AT_ONCE, "stop-silences", "run", "succeed")
+@_on(AT_ONCE, "stop-silences", "run", "succeed", "release")
 @_on(AT_ONCE, "stop-silences", "task", "succeed")
 @_on(AT_ONCE, "stop-silences", "message", "lease", "claim")
 def _goes_on_despite_stop(ledger: Ledger, subject: Subject, entry: JournalEntry) -> str | None:
@@ -248,7 +248,7 @@ def _given_to_nobody(ledger: Ledger, subject: Subject, entry: JournalEntry) -> s
 
 
 @_on(AT_ONCE, "lease-holder", "event", "consume", "fail", "release")
-@_on(AT_ONCE, "steering", "run", "follow")
+@_on(AT_ONCE, "steering", "run", "follow", "release")
 def _wrong_holder(ledger: Ledger, subject: Subject, entry: JournalEntry) -> str | None:
     if subject.holder is None or entry.run_id != subject.holder:
         return f"{subject} names run {quoted(entry.run_id)}, but run {quoted(subject.holder)} has it"

@@ -47,9 +47,9 @@ async def stale_work_is_closed(kit: Kit) -> None:
     await kit.nothing_starts()
 
 
-@case("RESTART-4", tags=["A2", "A4"], lanes={"cron": 1})
+@case("RESTART-4", "RESTART-5", tags=["A2", "A4"], lanes={"cron": 1})
 async def shutdown_leaves_queued_work_queued(kit: Kit) -> None:
-    """A continuation and a job are running, and a job is queued."""
+    """A continuation and a job are running, and a job is queued. The running job's user is told."""
     await kit.continuation()
     await kit.job()
     queued = await kit.submit("queued", kind="cron")
@@ -57,4 +57,4 @@ async def shutdown_leaves_queued_work_queued(kit: Kit) -> None:
     expect("the event's attempt", (await kit.next_turn()).event.attempt, 1)
     await (await kit.next_turn(queued.session_id)).answers()
     await kit.expect_task(queued.task_id or "", "succeeded")
-    expect("the notices", kit.host.notices, [])
+    expect("the notices", kit.host.notices, ["job_failed"])

@@ -228,7 +228,7 @@ def _send(mode: str) -> Callable[[Model, str, str], object]:
 
 
 def _take_steering(model: Model, run_id: str) -> None:
-    judge(model.witness, Seen(shown=[(run_id, model.apply(steering.take, run_id) or ())]))
+    judge(model.witness, Seen(shown=[(run_id, model.apply(steering.take, Call(run_id)) or ())]))
 
 
 def _tool_returns(model: Model, run_id: str) -> None:

@@ -7,21 +7,17 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from errandry.store.database import Database
+from errandry.store.database import Database, visiting
 
 Command = Callable[[Database, Namespace], Awaitable[None]]
 
 
 def add_command(commands: Any, name: str, command: Command) -> ArgumentParser:
-    """The command's docstring is its help. It is given the file, open beside any owner."""
+    """The command's docstring is its help. It is given the file, open for reading beside any owner."""
 
     async def run(arguments: Namespace) -> None:
-        db = Database(arguments.db)
-        await db.visit()
-        try:
+        async with visiting(arguments.db) as db:
             await command(db, arguments)
-        finally:
-            await db.close()
 
     parser: ArgumentParser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
     parser.add_argument("--db", required=True, metavar="FILE", help="the bot's database")

@@ -11,8 +11,8 @@ from errandry.config import Config
 from errandry.errors import DatabaseInUse, ErrandryError, StorageError
 from errandry.executors.context import RunContext
 from errandry.orchestrator import Orchestrator
-from errandry.store import queries
-from errandry.store.database import Database
+from errandry.store import queries, requests
+from errandry.store.database import Database, visiting
 
 ANSWER_SECONDS = 10.0  # for a running bot to take a request
 _POLL_SECONDS = 0.02
@@ -22,12 +22,16 @@ async def change(db: Database, command: str, *arguments: str) -> Any:
     """Call that method of the orchestrator, once at most, and return its result as JSON."""
     stored = await queries.setting(db, "config")
     config = Config(**stored) if isinstance(stored, dict) else Config()
+    await db.close()  # one connection at a time, since closing one's files drops another's locks
     for is_last_try in (False, True):  # the bot may have been shutting down
         try:
             async with Orchestrator(db.path, _no_agent, config=config, paused=True) as bot:
                 return to_jsonable_python(await getattr(bot, command)(*arguments))
         except DatabaseInUse:
-            outcome = None if is_last_try else await _request(db, command, arguments)
+            if is_last_try:
+                break
+        async with visiting(db.path, "requester") as requester:
+            outcome = await _request(requester, command, arguments)
         if outcome and "error" in outcome:
             raise ErrandryError(outcome["message"])
         if outcome:
@@ -42,21 +46,19 @@ async def _no_agent(context: RunContext) -> None:
 async def _request(db: Database, command: str, arguments: tuple[str, ...]) -> Any:
     """The owner's outcome, or None if it never took the request."""
     expires_at = time.time() + ANSWER_SECONDS
-    await db.fetch("DELETE FROM requests WHERE expires_at < ?", [expires_at - 86_400])  # left by killed commands
-    insert = "INSERT INTO requests (command, arguments, expires_at) VALUES (?, ?, ?) RETURNING id"
-    [request] = await db.fetch(insert, [command, json.dumps(arguments), expires_at])
+    request = await requests.leave(db, command, arguments, expires_at)
     try:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             owned = db.has_owner()  # first, since an owner may answer and then leave
-            [(outcome,)] = await db.fetch("SELECT outcome FROM requests WHERE id = ?", request)
+            outcome = await requests.outcome(db, request)
             if outcome:
                 return json.loads(outcome)
             if owned and (outcome is not None or time.time() < expires_at):
                 continue
-            if await db.fetch("DELETE FROM requests WHERE id = ? AND outcome IS NULL RETURNING id", request):
+            if await requests.withdraw(db, request):
                 return None
             if not owned:
                 raise StorageError(f"the bot ended while it served `{command}`; whether that took effect is unknown")
     finally:
-        await db.fetch("DELETE FROM requests WHERE id = ?", request)
+        await requests.remove(db, request)

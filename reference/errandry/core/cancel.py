@@ -35,8 +35,8 @@ def cancel_run(world: World, run: Run, reason: str, outcome: str = CANCELLED) ->
 
 def let_go(world: World, run: Run) -> None:
     """End what can't outlive the run: its waits, its foreground children, and its yield unless it succeeded."""
-    if run.yielded and run.state != SUCCEEDED:
-        owner = run.session.owner
+    owner = run.session.owner
+    if run.state != SUCCEEDED and any(y.run_id == run.id for y in owner.yields):
         owner.yields = tuple(y for y in owner.yields if y.run_id != run.id)
         world.save(owner)
     for call in list(run.waits):

@@ -12,6 +12,8 @@ class StartRun(Struct):
 
 
 class CancelRun(Struct):
+    """The one effect that doesn't wait for the disk: if its step is lost, the run is lost with it."""
+
     run_id: str
     reason: str
 

@@ -44,5 +44,11 @@ def amend(world: World, owner: Leasable, **fields: Any) -> None:
         rewrite(world, Row(owner.row_seq, owner.session_id, owner.generation, owner.item), **fields)
 
 
+def remove(world: World, seq: int) -> None:
+    """Take back a row that nobody was shown."""
+    world.changes.rows.pop(seq, None)
+    world.changes.removed_rows.append(seq)
+
+
 def answer_in(world: World, row: Row) -> Answer:
     return Answer(row.seq, row.item.text[: world.config.max_summary_chars], len(row.item.text))

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from errandry.core import history, outbox
-from errandry.core.records import Event, Origin, Run, Session, Task
+from errandry.core.records import Call, Event, Origin, Run, Session, Task
 from errandry.core.values import Address, StoredItem, Yield
 from errandry.core.world import World
 from errandry.errors import ToolError
@@ -86,6 +86,12 @@ def lease(world: World, event: Event, run: Run, *, call_id: str | None = None) -
         task.not_taken = tuple(id for id in task.not_taken if id != event.id)
         world.save(task)
     return replace(event.item, attempt=event.attempts + 1)
+
+
+def claim(world: World, event: Event, run: Run, call: Call) -> None:
+    """Lease an event whose result the call is to return."""
+    lease(world, event, run, call_id=call.id)
+    call.events += (event,)
 
 
 def answers(ended: Task | Event, waiting: Yield) -> bool:

@@ -72,7 +72,7 @@ def _recover_chat(world: World, chat: Chat, stale_before: float) -> None:
 
 
 def stop_admitting(world: World) -> None:
-    world.admitting = False
+    world.admitting, world.closing = False, True
     for session in _sessions(world):
         world.touch(session)
 

@@ -179,13 +179,13 @@ class Run(Execution, kw_only=True, dict=True):
     input: StoredItem | None = None  # moves to the history when the run starts
     steer: bool = False
     hosted: bool = False
+    yielded: bool = False
     taken_by: str | None = None
     spawned: tuple[str, ...] = ()  # a continuation's `spawns`, which a retry of its event inherits
     open_calls: dict[str, str] = {}  # call id to tool name
 
     def __post_init__(self) -> None:
         self.permit = False
-        self.yielded = False
         self.unplaced = False
         self.calls: dict[str, Call] = {}
         self.waits: dict[Call, Wait] = {}
@@ -333,8 +333,14 @@ class Call:
     id: str = ""
     within: tuple[str, ...] = ()  # the host tools whose handlers made it
     needs_permit: bool = False
-    steering: list[StoredItem] = field(default_factory=list)  # what it took
+    events: tuple[Event, ...] = ()  # what it took, which goes back if its caller never sees the answer
+    messages: tuple[tuple[Run, Row], ...] = ()  # likewise, each with the row that taking it wrote
+    warning: Row | None = None  # likewise, to wrap up
     ending: Any = None  # what ended its wait; None while it waits, or if it was cut short
+
+    @property
+    def took_something(self) -> bool:
+        return bool(self.events or self.messages or self.warning)
 
 
 @dataclass(eq=False, slots=True)
@@ -345,6 +351,7 @@ class Wait:
     tasks: tuple[Task, ...] = ()
     steering: bool = False
     question: Message | None = None
+    behind: str | None = None  # the session whose turn the run's own code waits for; only that code ends this
     over: bool = False
     result: Any = None
 

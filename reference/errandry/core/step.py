@@ -5,7 +5,8 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from errandry.core import outbox, runs, stopping, tasks, turns, waits, yields
 from errandry.core.records import Session
-from errandry.core.world import World
+from errandry.core.world import NotLoaded, World
+from errandry.errors import ErrandryError
 from errandry_statemachines.states import STOPPED, STOPPING
 
 P = ParamSpec("P")
@@ -17,9 +18,12 @@ def apply(
 ) -> T:
     world.now, world.step = now, world.seq + 1
     try:
-        return command(world, *args, **kwargs)
-    finally:
+        outcome = command(world, *args, **kwargs)
+    except (ErrandryError, NotLoaded):
         _settle(world)  # even a refusal may have sent a notice
+        raise
+    _settle(world)
+    return outcome
 
 
 def tick(world: World) -> None:

@@ -5,7 +5,7 @@ from errandry.core.effects import Settled
 from errandry.core.records import Chat, Run, Stop, Task
 from errandry.core.world import World
 from errandry.errors import NotFound
-from errandry_statemachines.states import CANCELLED, HELD, STOPPED, STOPPING
+from errandry_statemachines.states import CANCELLED, HELD, QUEUED, STOPPED, STOPPING
 
 
 def stop(world: World, chat_id: str, request: Stop, reason: str = "stopped") -> None:
@@ -86,6 +86,13 @@ def cancel_task(world: World, task_id: str) -> Task:
 def give_up_turn(world: World, run_id: str) -> None:
     """The host no longer wants a turn that it was to run itself."""
     run = world.in_memory(Run, run_id)
-    if run and run.ended_at is None:
+    if run is None or run.ended_at is not None:
+        return
+    if not world.closing:
         run.stopped = True
         cancel.cancel_run(world, run, "cancelled_by_host")
+    else:  # it is the shutdown that ends the turn, so its user is told
+        never_started = run.state == QUEUED
+        cancel.cancel_run(world, run, "shutdown")
+        if never_started:
+            outbox.notify(world, run, "turn_lost")

@@ -72,7 +72,7 @@ def _end(world: World, task: Task) -> None:
     if task.is_job and not task.stopped:
         if task.state == SUCCEEDED and task.reply:
             outbox.send(world, task, "reply", task.reply, task.data)
-        elif task.state != SUCCEEDED and task.reason not in ("shutdown", "dead_letter", "cancelled_by_host"):
+        elif task.state != SUCCEEDED and task.reason not in ("dead_letter", "cancelled_by_host"):
             outbox.notify(world, task, "job_failed", task_id=task.id, status=task.state)
     task.reply = None
     del task.own  # which refers back to it, and would leave both to the garbage collector
@@ -116,7 +116,7 @@ def _post_completion(world: World, task: Task) -> None:
         due_at=task.group_deadline if siblings and task.group_deadline else 0,
     )
     if run and waiter and event.ended_at is None:
-        inbox.lease(world, event, run, call_id=waiter.id)
+        inbox.claim(world, event, run, waiter)
     elif reason == "notify":
         outbox.notify(world, task, "task_ended", task_id=task.id, status=task.state)
     if task.group_deadline and not siblings:

@@ -3,7 +3,7 @@
 from errandry.core import history, inbox
 from errandry.core.effects import RunWaits, StartRun
 from errandry.core.records import Event, Run, Session
-from errandry.core.values import StoredItem
+from errandry.core.values import Row
 from errandry.core.world import World
 from errandry_statemachines.states import HELD, PENDING, QUEUED, STOPPING, WAITING
 
@@ -87,12 +87,12 @@ def _start(world: World, run: Run, events: list[Event]) -> None:
     else:
         world.fire(task, "resume")
     # Each comes in the order that it happened: a task before its mail, and events before the user's new words.
-    inputs = take_input(world, run) if task else []
+    inputs = [row.item for row in take_input(world, run)] if task else []
     inputs += [inbox.lease(world, event, run) for event in events]
-    world.emit(StartRun(run, inputs + take_input(world, run)))
+    world.emit(StartRun(run, inputs + [row.item for row in take_input(world, run)]))
 
 
-def take_input(world: World, run: Run) -> list[StoredItem]:
+def take_input(world: World, run: Run) -> list[Row]:
     """Move what a queued run was given into the history."""
     item, run.input = run.input, None
-    return [history.append_to(world, run, item).item] if item else []
+    return [history.append_to(world, run, item)] if item else []

@@ -1,13 +1,14 @@
 """Calls that block in the engine. A run that does nothing else gives its permit up."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from errandry.core import calls, cancel, history, inbox, outbox, steering
 from errandry.core.effects import RunWaits
-from errandry.core.records import Call, Run, Task, Wait
+from errandry.core.records import Call, Chat, Run, Task, Wait
+from errandry.core.values import split_task_session
 from errandry.core.world import World
-from errandry.errors import NotFound, ToolError
+from errandry.errors import InvalidState, NotFound, ToolError
 from errandry_spec.runs import Ask
 from errandry_statemachines.states import ACTIVE, CANCELLED, HELD, PENDING, WAITING
 
@@ -52,7 +53,7 @@ def _await(world: World, run: Run, call: Call, tasks: list[Task], timeout: float
     for event in run.session.events.values() if ended else ():
         is_its_result = event.kind == "completion" and event.item.task_id in ended
         if is_its_result and event.state in (PENDING, HELD) and event.address.principal == run.address.principal:
-            inbox.lease(world, event, run, call_id=call.id)
+            inbox.claim(world, event, run, call)
     _open(world, run, call, Wait(deadline=timeout and world.now + timeout, tasks=tuple(tasks)))
     return tasks
 
@@ -84,24 +85,53 @@ def answer(world: World, question_id: str, value: Any, text: str) -> None:
     world.touch(run.session)
 
 
-def abandon(world: World, call: Call, taken: Collection[str] = ()) -> None:
-    """The host cancelled a call: it leases nothing, and its foreground children go on in the background."""
+def for_turn(world: World, call: Call, session_id: str) -> None:
+    """The run's own code waits for a turn in that session, as it does inside `bot.turn` and `bot.wait`."""
+    run = calls.acting(world, call.run_id)
+    if run in _in_the_way(world, session_id):
+        raise InvalidState(f"{session_id} isn't free until {run.id} has ended, so that run would wait for itself")
+    _open(world, run, call, Wait(behind=session_id))
+
+
+def _in_the_way(world: World, session_id: str) -> set[Run]:
+    """The run that has the session, and every run that it waits for in turn."""
+    found: set[Run] = set()
+    pending = [session_id]
+    while pending:
+        id = pending.pop()
+        parts = split_task_session(id)
+        owner = world.in_memory(Task, parts[1]) if parts else world.in_memory(Chat, id)
+        if owner is None or (isinstance(owner, Task) and owner.ended_at is not None):
+            continue
+        run = owner.session.run if isinstance(owner, Chat) else owner.own.run
+        if run and run not in found:
+            found.add(run)
+            for wait in (wait for wait in run.waits.values() if not wait.over):
+                below = [
+                    task for top in wait.tasks if top.ended_at is None for task in (top, *cancel.descendants(top.own))
+                ]
+                pending += [wait.behind] if wait.behind else [task.child_session_id for task in below]
+    return found
+
+
+def turn_is_over(world: World, call: Call) -> None:
+    if (run := calls.started(world, call.run_id)) and (wait := run.waits.get(call)):
+        wait.over, wait.result = True, "ended"
+        world.touch(run.session)
+
+
+def abandon(world: World, call: Call) -> None:
+    """The caller cancelled a call: it keeps nothing, and its foreground children go on in the background."""
     run = calls.started(world, call.run_id)
     if run is None:
         return
     if call in run.waits:
         cancel.close_wait(world, run, call, None)
-    if run.state in (ACTIVE, WAITING):
-        unseen = [
-            event
-            for event in run.leases.values()
-            if event.id in taken or (call.id and event.claimed_by_call == call.id)
-        ]
-        inbox.release(world, run, unseen, "call_cancelled")
-        for task in cancel.foreground_children(run):
-            if task.foreground_call == call.id:
-                task.foreground_call = None
-                world.save(task)
+    steering.give_back(world, call)
+    for task in cancel.foreground_children(run) if run.state in (ACTIVE, WAITING) else ():
+        if task.foreground_call == call.id:
+            task.foreground_call = None
+            world.save(task)
     calls.close_call(world, call, calls.INTERRUPTED)
 
 

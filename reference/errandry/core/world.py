@@ -30,11 +30,18 @@ class NotLoaded(Exception):
 class Changes:
     """What the steps since the last commit have produced."""
 
+    rows_before: int  # history rows up to this number are from earlier commits
+    rows_after: int = 0
     records: dict[Record, None] = field(default_factory=dict)
     rows: dict[int, Row] = field(default_factory=dict)
+    removed_rows: list[int] = field(default_factory=list)
     journal: list[Firing] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
     used: dict[Record, None] = field(default_factory=dict)  # unchanged, but to be let go of with the rest
+
+    @property
+    def to_write(self) -> bool:
+        return bool(self.records or self.rows or self.removed_rows)
 
 
 class World:
@@ -49,6 +56,7 @@ class World:
         self.step = seq + 1
         self.admitting = True  # whether turns start
         self.sending = True
+        self.closing = False
         self.records: dict[Need, Record] = {}
         self.absent: set[Need] = set()  # just looked for on disk, and not there
         self.lanes = {name: Lane(permits) for name, permits in config.lanes.items()}
@@ -56,7 +64,7 @@ class World:
         self.questions: dict[str, tuple[Run, Wait]] = {}
         self.at_work: set[str] = set()  # the chats that aren't at rest
         self.touched: dict[Session, None] = {}
-        self.changes = Changes()
+        self.changes = Changes(row_seq)
 
     def require(self, *needs: Need) -> None:
         if missing := [need for need in needs if need not in self.records and need not in self.absent]:
@@ -158,5 +166,6 @@ class World:
         return moment <= self.now
 
     def take_changes(self) -> Changes:
-        taken, self.changes = self.changes, Changes()
+        taken, self.changes = self.changes, Changes(self.row_seq)
+        taken.rows_after = self.row_seq
         return taken

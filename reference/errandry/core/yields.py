@@ -34,6 +34,7 @@ def start(world: World, call: Call, task_id: str | None, timeout: float) -> None
         if event.state == HELD:
             world.fire(event, "wake", "yield")
     run.yielded = True
+    world.store(run)
     others = (y for y in session.owner.yields if (y.task_id, y.address) != (task_id, run.address))
     session.owner.yields = (*others, waiting)
     world.save(session.owner)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 
 from errandry.errors import RunEnded
+from errandry.exits import ends_process
 
 Callback = Callable[[str], object]
 _lock = threading.Lock()  # one for all, since it is seldom taken and every live run has a token
@@ -69,7 +70,7 @@ class CancellationToken:
 def _call(callback: Callback, reason: str) -> None:
     try:
         callback(reason)
-    except KeyboardInterrupt:
-        raise
-    except BaseException:  # it runs inside the engine's writer, which every chat depends on
+    except BaseException as error:  # it may run inside the engine's writer, which every chat depends on
+        if ends_process(error):
+            raise
         logging.getLogger("errandry").exception("a cancellation callback raised")

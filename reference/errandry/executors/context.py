@@ -38,6 +38,15 @@ def checked(model: type[M], /, **fields: Any) -> M:
         raise InvalidArgument(explain(error)) from None
 
 
+def rechecked(model: type[M], made: M) -> M:
+    """A checked copy of a model of the host's, which may have been changed since it was made, or never checked."""
+    return checked(model, **{name: _fields(value) for name, value in vars(made).items() if name in model.model_fields})
+
+
+def _fields(value: object) -> object:
+    return vars(value) if isinstance(value, Usage) else value
+
+
 def as_text(value: object) -> str:
     """A tool's arguments or result, as a history row holds them. A framework's own tool may return anything."""
     return value if isinstance(value, str) else to_json(value, fallback=str, bytes_mode="base64").decode()
@@ -70,9 +79,9 @@ class RunContext:
         brief: RunBrief,
         link: Link,
         cancellation: CancellationToken,
-        disown: Callable[[str], None] = lambda call_id: None,
+        disown: Callable[[str], None] = lambda id: None,
     ) -> None:
-        self.disown = disown  # for executors: the agent cancelled this call before its answer reached it
+        self.disown = disown  # for executors: an answer never reached the agent; name its call, or its first item
         self.brief = brief
         self.link = link
         self.cancellation = cancellation

@@ -4,7 +4,8 @@ import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol, Self, runtime_checkable
 
-from errandry.executors.context import RunContext
+from errandry.errors import InvalidArgument
+from errandry.executors.context import RunContext, rechecked
 from errandry_spec.models import AgentRun, RunResult
 
 AgentRunHandle = Awaitable[RunResult | str | None]
@@ -47,14 +48,17 @@ class RemoteExecutor(AgentRunExecutor, Protocol):
 
 
 def as_result(answer: object) -> RunResult:
-    """What an agent returned, as a result."""
-    if isinstance(answer, RunResult):
-        return answer
+    """What an agent returned, as a result of the engine's own."""
     if answer is None:
         return _SILENCE
     if isinstance(answer, str):
         return RunResult(text=answer)
     error = f"an agent returns a str, a RunResult or None, not {type(answer).__name__}"
+    if isinstance(answer, RunResult):
+        try:
+            return rechecked(RunResult, answer)
+        except InvalidArgument as invalid:
+            error = f"the RunResult was changed after it was made: {invalid}"
     return RunResult(status="failed", reason="invalid_result", error=error)
 
 

@@ -52,7 +52,7 @@ def _ending(entry: JournalEntry, work: Run | Task) -> Fields:
 
 def _of_run(entry: JournalEntry, run: Run, task: Task | None) -> list[Fields]:
     events: list[Fields]
-    if entry.trigger == CREATE:
+    if entry.trigger in (CREATE, "release"):
         events = [{"type": "agent_run_queued"}]
     elif entry.trigger == "start":
         model = {"provider_id": task and task.spec.provider_id, "model": task and task.spec.model}

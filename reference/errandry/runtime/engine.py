@@ -12,12 +12,11 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from errandry.config import Config
 from errandry.core import lifecycle, memory, step
-from errandry.core.effects import Effect, Settled
+from errandry.core.effects import CancelRun, Effect, Settled
 from errandry.core.records import Call, Run
 from errandry.core.world import Need, NotLoaded, World
 from errandry.errors import Closed, ErrandryError, InvalidState, StorageError
-from errandry.runtime import background
-from errandry.runtime.background import log
+from errandry.runtime.background import Steadfast, Strays, log
 from errandry.runtime.clock import Clock, Timer, sleep
 from errandry.runtime.watchers import Watch, Watchers, resolve
 from errandry.store import queries, writes
@@ -68,6 +67,7 @@ class Engine:
         self.config = config
         self.clock = clock
         self.world = World(config, tag="")
+        self.strays = Strays()
         self._outage: ErrandryError | None = Closed("the orchestrator isn't open")
         self._work = asyncio.Event()
         self._call_goes_on = False
@@ -78,17 +78,22 @@ class Engine:
         self._watchers = Watchers()
         self._timer: tuple[float, Timer] | None = None
 
-    async def open(self, edges: Edges, *, paused: bool = False) -> None:
-        self._edges, self._thread = edges, threading.get_ident()
+    async def open(self, edges: Edges, on_host_end: Callable[[], object], *, paused: bool = False) -> None:
+        """`on_host_end` is called if the host cancels the writer, or an exit is raised in it."""
+        self._edges, self._loop, self._thread = edges, asyncio.get_running_loop(), threading.get_ident()
         self.world.admitting = self.world.sending = not paused
         await self._recover()
-        self._writer = background.start(self._write_forever())
+        self._writer = Steadfast(self._write_forever(on_host_end), on_host_end)
 
-    async def close(self) -> None:
+    def close(self) -> None:
         """Whatever isn't on disk by now is lost, as in a crash."""
-        self._writer.cancel()
+        self._writer.end()
+        self.strays.add(self._writer)
         self._drop_everything(Closed("the orchestrator was closed"))
-        await asyncio.wait([self._writer])
+
+    @property
+    def all_written(self) -> bool:
+        return not (self._work.is_set() or self._on_disk or self._being_written is not None)
 
     def step(self, command: Callable[Concatenate[World, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Apply a command that names only live work."""
@@ -102,15 +107,19 @@ class Engine:
             outcome = step.apply(self.world, self.clock.now(), command, *args, **kwargs)
         except (ErrandryError, NotLoaded):
             raise
-        except Exception as error:
+        except BaseException as error:
             # Memory may be half changed, so none of it may be stored: start again from the disk.
+            self._outage = StorageError(f"the engine is recovering from an interrupted step: {error!r}")
+            if not isinstance(error, Exception):  # from a signal's handler
+                raise
             log.exception("a fault in the core")
-            self._outage = StorageError(f"the engine is recovering from an internal fault: {error!r}")
             raise self._outage from error
         for effect in effects[earlier:]:
+            if isinstance(effect, CancelRun):
+                self._loop.call_soon(self._edges.perform, effect)
             # Its answer waits for the disk anyway, so the call goes on now and its result joins this commit.
             # Settling it again after the commit finds nobody, since a call waits only once.
-            if isinstance(effect, Settled) and isinstance(effect.key, Call) and effect.value is not None:
+            elif isinstance(effect, Settled) and isinstance(effect.key, Call) and effect.value is not None:
                 self._watchers.settle(effect.key, effect.value)
                 self._call_goes_on = True
         return outcome
@@ -167,8 +176,11 @@ class Engine:
         """Enter it before the command that settles `key`."""
         return Watch(self._watchers, key)
 
+    def watch_commits(self) -> Watch:
+        return self.watch(_COMMITTED)
+
     async def next_commit(self) -> None:
-        with self.watch(_COMMITTED) as committed:
+        with self.watch_commits() as committed:
             self.require_open()
             await committed
 
@@ -177,6 +189,14 @@ class Engine:
             self.require_open()
             self._work.set()
             await at_rest
+
+    def check_the_file(self) -> None:
+        """Start again from the disk if a file has been deleted or replaced."""
+        try:
+            self.db.require_in_place()
+        except StorageError as error:
+            self._outage = self._outage or error
+            self._work.set()
 
     def require_open(self) -> None:
         if self._outage:
@@ -190,13 +210,14 @@ class Engine:
         with _collector_paused():
             stored = await queries.load_live(self.db)
             leftovers = [run for run in stored if isinstance(run, Run) and run.started_at is not None]
-            world.admitting, world.sending = self.world.admitting, self.world.sending
+            old = self.world
+            world.admitting, world.sending, world.closing = old.admitting, old.sending, old.closing
             step.apply(world, self.clock.now(), lifecycle.recover, stored)
         self.world, self._outage = world, None
         self._work.set()
         self._edges.recovered(leftovers)
 
-    async def _write_forever(self) -> None:
+    async def _write_forever(self, on_host_end: Callable[[], object]) -> None:
         failures = 0
         while True:
             try:
@@ -212,6 +233,10 @@ class Engine:
                 failures += 1
                 log.error("storage failed, so every run is cancelled and the database will be reopened: %s", error)
                 self._drop_everything(StorageError(f"{error}; whether the call took effect is unknown"))
+            except (SystemExit, KeyboardInterrupt):  # from a signal's handler
+                self._drop_everything(Closed("the process is exiting"))
+                on_host_end()
+                raise
 
     async def _commit_group(self) -> None:
         if self._call_goes_on:
@@ -222,14 +247,15 @@ class Engine:
         self._set_timer()
         changes = self.world.take_changes()
         self._being_written = changes.effects
-        if changes.records or changes.rows:
-            await self.db.transact(writes.statements(changes), self._perform_all if self._on_disk else None)
+        if changes.to_write:
+            underway = self._perform_all if self._on_disk else None
+            await self.db.transact(writes.statements(changes), underway, self._while_locked_out)
         self.require_open()
         self._being_written = None
         self._on_disk += changes.effects
         if changes.journal:
             self._edges.committed()
-        if self._deferred or len(self._on_disk) < _WORTH_SPLITTING or not (changes.records or changes.rows):
+        if self._deferred or len(self._on_disk) < _WORTH_SPLITTING or not changes.to_write:
             self._perform_all()
         else:
             await self._overlap()
@@ -239,6 +265,13 @@ class Engine:
         memory.forget(self.world, changes)
         if not (self.world.at_work or self._work.is_set()):
             self._watchers.settle(_AT_REST, None)
+
+    async def _while_locked_out(self) -> None:
+        """Go on deciding, so that neither a timeout nor a stop behind a deferred command waits for the lock."""
+        self._perform_all()
+        self._set_timer()
+        if self._deferred:
+            await self._run_deferred()
 
     async def _overlap(self) -> None:
         """Keep effects back until the next commit is under way, so that the loop and the disk work at once.

@@ -8,10 +8,10 @@ from typing import Any
 from errandry.core import stopping, submissions
 from errandry.core.records import Run
 from errandry.core.world import World
-from errandry.errors import InvalidState, RunEnded
+from errandry.errors import RunEnded
 from errandry.executors.context import RunContext
 from errandry.executors.protocol import AgentRunHandle, as_failure
-from errandry.runtime import background
+from errandry.runtime import background, nesting
 from errandry.runtime.engine import Engine
 from errandry.runtime.runner import Runner
 from errandry_spec.models import AgentRun, RunResult
@@ -21,8 +21,7 @@ from errandry_statemachines.states import SUCCEEDED
 class _Block:
     """The executor whose agent is the host's block of code."""
 
-    def __init__(self, chat_id: str) -> None:
-        self.chat_id = chat_id
+    def __init__(self) -> None:
         self.cancellations = background.cancellations()
         loop = asyncio.get_running_loop()
         self.context: asyncio.Future[RunContext] = loop.create_future()
@@ -47,10 +46,18 @@ class _Block:
 
 @asynccontextmanager
 async def turn(engine: Engine, runner: Runner, submission: submissions.Submission) -> AsyncIterator[RunContext]:
-    here = submission.chat_id, asyncio.current_task()
-    if any(isinstance(outer, _Block) and (outer.chat_id, outer.task) == here for outer in runner.hosted.values()):
-        raise InvalidState(f"this task already has the turn of {submission.chat_id}, and would wait for itself")
-    block = _Block(submission.chat_id)
+    async with nesting.waiting_for(engine, submission.chat_id), _own_turn(engine, runner, submission) as context:
+        outer = nesting.caller.get()
+        nesting.enter(context.run_id)
+        try:
+            yield context
+        finally:
+            nesting.caller.set(outer)
+
+
+@asynccontextmanager
+async def _own_turn(engine: Engine, runner: Runner, submission: submissions.Submission) -> AsyncIterator[RunContext]:
+    block = _Block()
 
     def give_up(run_id: str) -> None:
         if not block.result.done():

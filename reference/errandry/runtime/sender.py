@@ -3,12 +3,12 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
+from contextvars import copy_context
 
 from errandry.core import outbox
 from errandry.core.records import Message
 from errandry.errors import RetryAfter, Undeliverable
 from errandry.runtime import background, views
-from errandry.runtime.background import log
 from errandry.runtime.engine import Engine
 from errandry_spec.models import Outbound
 
@@ -19,14 +19,16 @@ class Sender:
     def __init__(self, engine: Engine, deliver: Deliver | None) -> None:
         self._engine = engine
         self._deliver = deliver
+        self._context = copy_context()
         self.in_flight: dict[str, asyncio.Task[None]] = {}
 
     def send(self, message: Message, token: str) -> None:
-        self.in_flight[token] = background.start(self._send(message, token))
+        self.in_flight[token] = background.start(self._send(message, token), self._context)
 
     def abort(self, token: str) -> None:
         if sending := self.in_flight.pop(token, None):
             sending.cancel()
+            self._engine.strays.add(sending)
 
     def fence(self) -> None:
         for token in list(self.in_flight):
@@ -42,13 +44,12 @@ class Sender:
                 await sending
             tell(outbox.sent, message.id, token)
         except RetryAfter as error:
-            tell(outbox.not_sent, message.id, token, "retry_after", error.seconds)
+            seconds = getattr(error, "seconds", None)  # a subclass may have set anything, or nothing
+            tell(outbox.not_sent, message.id, token, "retry_after", seconds if type(seconds) in (int, float) else None)
         except Undeliverable:
             tell(outbox.not_sent, message.id, token, "undeliverable")
         except BaseException as error:
-            if background.must_pass(error):
-                raise
-            log.warning("deliver failed for %s, which will be offered again", message.id, exc_info=True)
+            background.log_failure(error, "deliver failed for %s, which will be offered again", message.id)
             tell(outbox.not_sent, message.id, token, "send_failed")
         finally:
             self.in_flight.pop(token, None)

@@ -1,148 +1,231 @@
-"""Opening a file: is it ours, is it too new, and who owns it."""
+"""A connection to the file: as its one owner, or as a visitor beside that."""
 
+import asyncio
+import logging
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from importlib.resources import files
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar
 
-from errandry.errors import DatabaseInUse, InvalidArgument, NewerSchema, NotOurDatabase, StorageError
-from errandry.store import writes
-from errandry.store.driver import Driver, Statement, ThreadDriver, Underway
+from errandry.errors import InvalidArgument, NotOurDatabase, StorageError
+from errandry.store import formats, writes
+from errandry.store.driver import Driver, Statement, ThreadDriver, Transaction
+from errandry.store.locks import Busy, Locks, beside
 
-APPLICATION_ID = int.from_bytes(b"ERRY")
-SCHEMA_VERSION = 2
+T = TypeVar("T")
+Visitor = Literal["reader", "requester"]
+Meanwhile = Callable[[], Awaitable[object]] | None
+
+BUSY_SECONDS = 60.0  # another connection's lock delays a call for this long before it fails
+EMPTY_THE_LOG: list[Statement] = [("PRAGMA wal_checkpoint(TRUNCATE)", ())]  # as far as readers allow; it never waits
+_FLUSHED = ("PRAGMA synchronous = FULL", "PRAGMA fullfsync = ON")  # macOS flushes the drive only with the second
+_OWNERS_SETTINGS = (
+    "PRAGMA wal_autocheckpoint = 4000",  # hot pages are copied back a quarter as often
+    "PRAGMA journal_size_limit = 16777216",  # which is those 4000 pages: after a burst the log shrinks back
+    "PRAGMA secure_delete = FAST",  # else some builds write every pruned page to the log, just before it is cut off
+    "PRAGMA temp_store = MEMORY",  # else a large statement's undo log goes to a file
+)
+
+
+def file_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:") or "\0" in str(path):
+        raise InvalidArgument(f"path: should name a file, since accepted work must be on disk, not {path!r}")
+    return Path(path).expanduser().resolve()
 
 
 class Database:
-    """One connection to one file. Every failure of it is a `StorageError`."""
+    """Every failure of it is a `StorageError`. After `own` or `visit`, call `close`, even if they raised."""
 
     def __init__(self, path: str | os.PathLike[str], driver: Driver | None = None) -> None:
-        from filelock import FileLock  # slow to import, and of no use to a node
-
-        if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:") or "\0" in str(path):
-            raise InvalidArgument(f"path: should name a file, since accepted work must be on disk, not {path!r}")
-        self.path = Path(path).expanduser().resolve()
+        self.path = file_path(path)
         self._driver = driver or ThreadDriver()
-        self._lock = FileLock(f"{self.path}.lock", blocking=False, thread_local=False)
-        self._connected = False
+        self._locks = Locks(self.path)
+        self._role: Literal["owner"] | Visitor | None = None  # while connected
+        self._made_the_log = False
 
     async def own(self) -> None:
-        """Open the file as its one owner, and create it if there is none."""
-        try:
-            with self._failures():
-                if self.path.is_dir():
-                    raise StorageError(f"{self.path} is a folder, not a file")
-                if self.path.exists():
-                    await self._connect("ro")  # so that a file that isn't ours gets no lock file beside it
-                    await self._disconnect()
-                elif not self.path.parent.is_dir():
-                    raise StorageError(f"{self.path}: its folder doesn't exist")
-                try:
-                    self._lock.acquire(timeout=0.03, poll_interval=0.01, blocking=True)  # outlasts a visitor's look
-                except TimeoutError:
-                    raise DatabaseInUse(f"{self.path} is in use by another orchestrator") from None
-                if not self.path.exists():
-                    self.path.touch(mode=0o600)  # it will hold people's conversations
-            await self.reconnect()
-        except BaseException:
-            await self.close()
-            raise
+        """Open the file as its one owner. It is created if there is none, and upgraded if it is older."""
+        formats.require_sqlite()
+        if self.path.is_dir():
+            raise StorageError(f"{self.path} is a folder, not a file")
+        if not self.path.parent.is_dir():
+            raise StorageError(f"{self.path}: its folder doesn't exist")
+        with self._failures():
+            if self.path.exists() and not beside(self.path, ".lock").exists():
+                await self._inspect()  # so that a file that isn't ours gets no lock file beside it
+            self._locks.own()
+            await self._inspect()
+        await self.reconnect()
 
-    async def visit(self) -> None:
-        """Open an existing file beside its owner, to read it and to leave requests."""
+    async def visit(self, role: Visitor) -> None:
+        """Open an existing file, of any format since the first release. A requester can leave requests."""
+        formats.require_sqlite()
         if not self.path.is_file():
             raise StorageError(f"{self.path}: no such file")
-        try:
-            with self._failures():
-                if not (version := await self._connect("ro")):
-                    raise NotOurDatabase(f"{self.path} is empty, not an errandry database")
-                await self._disconnect()
-                if version < SCHEMA_VERSION:  # only an owner upgrades
-                    await self.own()
-                    await self.close()
-                await self._connect("rw")
-        except BaseException:
-            await self.close()
-            raise
+        with self._failures():
+            formats.refuse_foreign_log(self.path)
+            if not await self._connect(role):
+                raise NotOurDatabase(f"{self.path} is empty, not an errandry database")
+        if role == "requester":
+            await self._set(*_FLUSHED, "PRAGMA wal_autocheckpoint = 0")  # only the owner checkpoints
 
     def has_owner(self) -> bool:
-        """For a visitor: whether an orchestrator has the file open now."""
+        """For a requester: whether an orchestrator has the file open now."""
         with self._failures():
-            try:
-                with self._lock:
-                    return False
-            except TimeoutError:
-                return True
+            return self._locks.has_owner()
 
     async def reconnect(self) -> None:
+        """For the owner, who keeps the file meanwhile."""
         with self._failures():
             await self._disconnect()
-            version = await self._connect("rw")
-        if not version:  # else a crash in the switch leaves a journal that bars a read-only look
-            await self.fetch("PRAGMA journal_mode = MEMORY")
-        await self.fetch("PRAGMA journal_mode = WAL")
-        await self.fetch("PRAGMA synchronous = FULL")
-        await self.fetch("PRAGMA wal_autocheckpoint = 4000")  # hot pages are copied back a quarter as often
-        await self.fetch("PRAGMA temp_store = MEMORY")  # else a large statement's undo log goes to a file
-        if version < SCHEMA_VERSION:
-            names = [f"upgrade-to-{each + 1}" for each in range(version, SCHEMA_VERSION)] if version else ["schema"]
-            script = f"PRAGMA application_id = {APPLICATION_ID};\nPRAGMA user_version = {SCHEMA_VERSION};\n"
-            script += "".join(files("errandry.store").joinpath(f"{name}.sql").read_text("utf-8") for name in names)
-            await self.transact((statement, ()) for statement in script.split(";\n"))
-        for statement in writes.SET_UP:
-            await self.fetch(statement)
+            self._locks.require_in_place()
+            await self._patiently(self._locks.keep_log)
+            version = await self._connect("owner")
+            await self._set(*_FLUSHED)
+            if await self.fetch("PRAGMA journal_mode") != [("wal",)]:
+                self._locks.release_log()
+                # With a journal on disk, a crash in the switch would leave one that bars every reader.
+                await self._set("PRAGMA journal_mode = MEMORY", "PRAGMA auto_vacuum = INCREMENTAL")
+                await self._set("PRAGMA journal_mode = WAL")
+                await self._patiently(self._locks.keep_log)
+                await self.fetch(formats.IDENTITY)
+            if formats.log_size(self.path) is not None:  # a simulation's database is in memory
+                await self._patiently(self._locks.watch_log)
+        if version < formats.SCHEMA_VERSION:
+            await self.transact(formats.upgrade(version))
+        if await self.fetch("PRAGMA auto_vacuum") == [(0,)]:
+            await self._make_shrinkable()
+        await self._set(*_OWNERS_SETTINGS, *writes.SET_UP)
 
     async def close(self) -> None:
+        """A statement that is still running is cut short."""
         try:
             with self._failures():
                 await self._disconnect()
         finally:
-            self._lock.release()
+            self._locks.release()
 
     async def fetch(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        """Read. Every write goes through `transact`."""
         with self._failures():
-            self._require_connection()
-            return await self._driver.fetch(sql, parameters)
+            return await self._retried(partial(self._driver.fetch, sql, parameters))
 
-    async def transact(self, statements: Iterable[Statement], underway: Underway = None) -> None:
+    async def transact(
+        self, statements: Iterable[Statement], underway: Callable[[], object] | None = None, meanwhile: Meanwhile = None
+    ) -> list[Any]:
+        """Commit all or none, and return the last one's rows.
+
+        `underway` is called once the work has begun, and `meanwhile` now and then while it waits for a lock.
+        """
+        transaction = Transaction(list(statements), self._locks.writing, underway)
         with self._failures():
-            self._require_connection()
-            await self._driver.transact(statements, underway)
+            rows = await self._retried(partial(self._driver.transact, transaction), meanwhile)
+            self._locks.require_in_place()
+        return rows
 
-    def _require_connection(self) -> None:
-        if not self._connected:
-            raise StorageError(f"{self.path} isn't open")
+    def require_in_place(self) -> None:
+        with self._failures():
+            self._locks.require_in_place()
 
-    async def _connect(self, mode: str) -> int:
-        """Returns the version of the file's schema; 0 if it has none at all."""
-        await self._driver.connect(f"{self.path.as_uri()}?mode={mode}")
-        self._connected = True
-        [(application, version, tables)] = await self.fetch(
-            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
-            " FROM pragma_application_id, pragma_user_version"
-        )
-        # SQLite takes a file of one byte for an empty database.
-        if (application, version, tables) == (0, 0, 0) and self.path.stat().st_size != 1:
-            return 0
-        if application != APPLICATION_ID:
-            raise NotOurDatabase(f"{self.path} is not an errandry database")
-        if version > SCHEMA_VERSION:
-            raise NewerSchema(f"{self.path} has schema {version}, and this release reads up to {SCHEMA_VERSION}")
-        return int(version)
+    async def _inspect(self) -> None:
+        """Refuse a file that isn't for this release, with a connection that can't change it."""
+        formats.refuse_foreign_log(self.path)
+        await self._connect("reader")
+        await self._disconnect()
+
+    async def _make_shrinkable(self) -> None:
+        """A file from format 2 can give pages back only once it has been rewritten, which takes room for two more."""
+        try:
+            await self._set("PRAGMA auto_vacuum = INCREMENTAL")
+            await self.transact([("VACUUM", ())])
+        except StorageError as error:
+            logging.getLogger("errandry").warning("pruning can't shrink the file until it is rewritten: %s", error)
+        await self.transact(EMPTY_THE_LOG)
+
+    async def _set(self, *statements: str) -> None:
+        for statement in statements:
+            await self.fetch(statement)
+
+    async def _patiently(self, lock: Callable[[], None]) -> None:
+        async def attempt() -> None:
+            lock()
+
+        await _until_free(attempt, None)
+
+    async def _retried(self, call: Callable[[], Awaitable[T]], meanwhile: Meanwhile = None) -> T:
+        def attempt() -> Awaitable[T]:
+            if self._role is None:
+                raise StorageError(f"{self.path} isn't open")
+            return call()
+
+        return await _until_free(attempt, meanwhile)
+
+    async def _connect(self, role: Literal["owner"] | Visitor) -> int:
+        """Returns the file's format; 0 if it is empty."""
+        self._made_the_log = role == "reader" and formats.log_size(self.path) is None
+        await self._driver.connect(f"{self.path.as_uri()}?mode={'ro' if role == 'reader' else 'rw'}")
+        self._role = role
+        [identity] = await self.fetch(formats.IDENTITY)
+        return formats.version_of(self.path, *identity)
 
     async def _disconnect(self) -> None:
-        if self._connected:
-            self._connected = False
+        role, self._role = self._role, None
+        if role is None:
+            return
+        try:
+            await self._driver.interrupt()
+            if role == "owner":  # if the log has lost its name, this is what saves it
+                with suppress(Busy, sqlite3.Error):
+                    await self._driver.transact(Transaction(EMPTY_THE_LOG, self._locks.writing))
+                self._locks.release_log()
+        finally:
             await self._driver.close()
+        if self._made_the_log and formats.log_size(self.path) == 0:
+            await self._remove_empty_log()
+
+    async def _remove_empty_log(self) -> None:
+        """SQLite makes one even to read, and removes it only as the last connection that could write closes."""
+        with suppress(sqlite3.Error):
+            await self._driver.connect(f"{self.path.as_uri()}?mode=rw")
+            try:
+                await self._driver.fetch(formats.IDENTITY)
+            finally:
+                await self._driver.close()
 
     @contextmanager
     def _failures(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError) as error:
+        except (sqlite3.Error, OSError, Busy) as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
                 raise NotOurDatabase(f"{self.path} is not an errandry database, or any SQLite database") from error
-            raise StorageError(f"{self.path}: {error}") from error
+            raise StorageError(f"{self.path}: {str(error) or 'database is locked'}") from error
+
+
+@asynccontextmanager
+async def visiting(path: str | os.PathLike[str], role: Visitor = "reader") -> AsyncIterator[Database]:
+    db = Database(path)
+    try:
+        await db.visit(role)
+        yield db
+    finally:
+        await db.close()
+
+
+async def _until_free(attempt: Callable[[], Awaitable[T]], meanwhile: Meanwhile) -> T:
+    deadline, pause = time.monotonic() + BUSY_SECONDS, 0.001
+    while True:
+        try:
+            return await attempt()
+        except (Busy, sqlite3.OperationalError) as error:
+            is_busy = isinstance(error, Busy) or getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+            if not is_busy or time.monotonic() > deadline:
+                raise
+        if meanwhile:
+            await meanwhile()
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, 0.02)

@@ -64,9 +64,15 @@ async def load_live(db: Database) -> list[Record]:
 
 
 async def counters(db: Database) -> tuple[int, int]:
-    """The last `seq` of the journal, and that of the history."""
-    [(seq, row_seq)] = await db.fetch("SELECT (SELECT max(seq) FROM journal), (SELECT max(seq) FROM history)")
-    return seq or 0, row_seq or 0
+    """The last `seq` given to a journal entry, and to a history row, even one that is gone."""
+    newest = await db.fetch("SELECT last_row FROM journal ORDER BY seq DESC LIMIT 1")
+    stored = await db.fetch("SELECT coalesce(max(seq), 0) FROM history")
+    return await last_seq(db), max(row_seq for (row_seq,) in newest + stored)
+
+
+async def last_seq(db: Database) -> int:
+    [(seq,)] = await db.fetch("SELECT coalesce(max(seq), 0) FROM journal")
+    return int(seq)
 
 
 async def owner_of(db: Database, session_id: str) -> Chat | Task | None:
@@ -110,7 +116,8 @@ async def result_of(db: Database, task: Task) -> str | None:
     """The whole text of a task's answer."""
     if task.answer is None or task.answer.chars == len(task.answer.summary):
         return task.answer.summary if task.answer else None
-    rows = await db.fetch("SELECT doc FROM history WHERE seq = ?", (task.answer.seq,))
+    where = task.answer.seq, task.child_session_id
+    rows = await db.fetch("SELECT doc FROM history WHERE seq = ? AND session_id = ?", where)
     return Item.model_validate_json(rows[0][0]).text if rows else None
 
 
@@ -131,6 +138,10 @@ async def journal(db: Database, after: int) -> list[JournalEntry]:
         (after, _JOURNAL_PAGE),
     )
     return [journal_entry(firing) for firing in decode_firings(rows) if firing.seq > after]
+
+
+async def store_setting(db: Database, name: str, value: str) -> None:
+    await db.transact([("REPLACE INTO settings VALUES (?, ?)", [name, value])])
 
 
 async def setting(db: Database, name: str) -> object:

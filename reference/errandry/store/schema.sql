@@ -28,7 +28,9 @@ CREATE INDEX history_by_session ON history (session_id, generation);
 
 -- `doc` is an array of up to 64 entries of one commit, each an array of a journal entry's fields in their order.
 -- `seq` and `at` are those of its last entry. `begins_step` says whether its first entry is the first of a step.
-CREATE TABLE journal (seq INTEGER PRIMARY KEY, at REAL NOT NULL, begins_step INTEGER NOT NULL, doc TEXT NOT NULL);
+-- `last_row` is the highest number given to a history row so far. The newest step is never pruned, so it outlives them.
+CREATE TABLE journal (seq INTEGER PRIMARY KEY, at REAL NOT NULL, begins_step INTEGER NOT NULL, doc TEXT NOT NULL,
+                      last_row INTEGER NOT NULL DEFAULT 0);
 
 -- How other processes ask the owner for a change. `outcome` is null, then '' once taken, then JSON.
 CREATE TABLE requests (id INTEGER PRIMARY KEY AUTOINCREMENT, command TEXT NOT NULL, arguments TEXT NOT NULL,

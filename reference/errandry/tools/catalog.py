@@ -6,6 +6,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from errandry.errors import InvalidArgument
+from errandry.executors.context import rechecked
 from errandry_spec.models import AgentDefinition
 
 AgentSource = AgentDefinition | str | os.PathLike[str]
@@ -34,7 +35,11 @@ class Catalog:
         for place, agent in _definitions(listed):
             if places.setdefault(agent.name, place) != place:
                 raise InvalidArgument(f"{place}: name: {agent.name} is also the name in {places[agent.name]}")
-            agents[agent.name] = agent.model_copy(update={"model": self._models.get(agent.model or "", agent.model)})
+            aliased = agent.model_copy(update={"model": self._models.get(agent.model or "", agent.model)})
+            try:
+                agents[agent.name] = rechecked(AgentDefinition, aliased)
+            except InvalidArgument as error:
+                raise InvalidArgument(f"{place}: {error}") from None
         self._sources, self.agents = listed, MappingProxyType(agents)
 
 

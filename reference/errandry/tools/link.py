@@ -12,10 +12,9 @@ from pydantic_core import to_json
 
 from errandry.core import budgets, calls, steering, waits
 from errandry.core.records import Call
-from errandry.core.values import StoredItem
 from errandry.errors import Closed, RunEnded, StorageError, TooLarge, ToolError, Undeliverable
 from errandry.executors.context import RunContext, as_text, tool_error
-from errandry.runtime import background, views
+from errandry.runtime import background, nesting, views
 from errandry.runtime.background import log
 from errandry.runtime.limits import require_fit
 from errandry.runtime.runner import LiveRun
@@ -75,7 +74,7 @@ def _as_object(arguments: Any) -> Any:
 
 def _as_error(error: ToolError | RunEnded | TooLarge) -> dict[str, Any]:
     code = error.code if isinstance(error, ToolError) else "too_large" if isinstance(error, TooLarge) else "run_ended"
-    return tool_error(code, mend(str(error)))
+    return tool_error(mend(str(code)), mend(str(error)))
 
 
 class RunLink:
@@ -84,7 +83,7 @@ class RunLink:
         agents = services.catalog.agents
         self._engine = engine
         self._live = live
-        self._unseen_steering: tuple[StoredItem, ...] = ()
+        self._answered: dict[str, Call] = {}  # those that took something, which an executor may yet disown
         self._late_requests = 0
         self._loop = asyncio.get_running_loop()
         self._host_tools = services.tools()
@@ -118,24 +117,25 @@ class RunLink:
             brief, partial(self._request, within=within) if within else self._request, self._live.token, self._disown
         )
 
-    def _disown(self, call_id: str) -> None:
-        self._engine.tell(waits.abandon, Call(self._live.record.id, call_id))
+    def _disown(self, id: str) -> None:
+        if call := self._answered.pop(id, None):
+            self._undo(call)
+
+    def _undo(self, call: Call) -> None:
+        self._engine.tell(waits.abandon, call)
 
     async def _request(self, request: RunRequest, within: tuple[str, ...] = ()) -> Any:
         call = Call(self._live.record.id, within=within)
-        here = asyncio.get_running_loop() is self._loop
+        self._live.requests.add(call)
         try:
-            serving = self._serve(call, request)
-            return await (
-                serving if here else asyncio.wrap_future(asyncio.run_coroutine_threadsafe(serving, self._loop))
-            )
-        except asyncio.CancelledError:
-            if here:
-                self._undo(call)
-            else:  # the answer may already be on its way to that thread
-                with suppress(RuntimeError):  # the engine's loop has closed
-                    self._loop.call_soon_threadsafe(self._undo, call)
-            raise
+            answer = await background.on_loop(self._loop, self._serve(call, request), partial(self._undo, call))
+        finally:
+            self._live.requests.discard(call)
+        if call.took_something:
+            self._answered[call.id or answer[0].id] = call
+        elif self._answered:
+            self._answered.pop(call.id, None)  # models reuse ids
+        return answer
 
     async def _serve(self, call: Call, request: RunRequest) -> Any:
         if self._live.token.cancelled or self._live.reported:
@@ -145,12 +145,6 @@ class RunLink:
         if isinstance(request, Progress):
             return await self._progress(request)
         return await self._engine.durably(self._answer(call, request))
-
-    def _undo(self, call: Call) -> None:
-        """The agent never saw the answer. Events go back to the inbox, and other steering waits for the next take."""
-        unseen, call.steering = call.steering, []
-        self._engine.tell(waits.abandon, call, [item.id for item in unseen])
-        self._unseen_steering += tuple(item for item in unseen if item.attempt is None)
 
     async def _answer(self, call: Call, request: RunRequest) -> Any:
         engine, run_id = self._engine, call.run_id
@@ -162,9 +156,7 @@ class RunLink:
             case ReadHistory():
                 return await self._history(request.limit)
             case TakeSteering():
-                call.steering = [*self._unseen_steering, *engine.step(steering.take, run_id)]
-                self._unseen_steering = ()
-                return [views.item(item) for item in call.steering]
+                return [views.item(item) for item in engine.step(steering.take, call)]
             case Ask():
                 _, ending = await self._scope.wait(waits.ask, call, request)
                 if ending == "undeliverable":
@@ -203,6 +195,8 @@ class RunLink:
             require_fit(self._engine.config, arguments=arguments)
             self._engine.step(calls.open_call, call, name, as_text(arguments))
             result = await self._perform(call, name, _as_object(arguments))
+            self._engine.step(calls.close_call, call, as_text(result))
+            return result
         except (ToolError, RunEnded, TooLarge) as error:
             result = _as_error(error)
         except (StorageError, Closed):
@@ -212,6 +206,8 @@ class RunLink:
                 raise
             log.warning("the tool %s failed in %s", name, call.run_id, exc_info=True)
             result = tool_error("tool_failed", f"The tool failed with {type(error).__name__}.")
+        if call.took_something:  # and the error doesn't show it
+            self._engine.step(steering.give_back, call)
         self._engine.step(calls.close_call, call, as_text(result))
         return result
 
@@ -239,7 +235,9 @@ class RunLink:
         await self._engine.durable()
         calls.acting(self._engine.world, call.run_id)
         # Its own task, so that the engine can cancel it whatever the executor does.
-        running = asyncio.create_task(tool.run(self.context((*call.within, call.id)), accepted))
+        running = asyncio.create_task(
+            self._handle(tool, (*call.within, call.id), accepted), name=f"the tool {tool.name}"
+        )
         self._live.tools_in_flight[running] = None
         running.add_done_callback(self._live.tool_ended)
         try:
@@ -258,3 +256,7 @@ class RunLink:
             raise ToolError(f"The tool ran, so don't repeat it. But its result {error}.", "tool_failed") from None
         require_fit(self._engine.config, result=result)
         return result
+
+    async def _handle(self, tool: Tool, within: tuple[str, ...], arguments: dict[str, Any]) -> Any:
+        nesting.enter(self._live.record.id, within)
+        return await tool.run(self.context(within), arguments)

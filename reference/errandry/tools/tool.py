@@ -3,12 +3,14 @@
 import inspect
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from errandry.errors import InvalidArgument
 from errandry.executors.context import RunContext, checked
+from errandry.exits import ends_process
 from errandry.runtime.background import in_thread
 from errandry.tools import schemas
 from errandry_spec.models import ToolDefinition
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
 _RESERVED = frozenset(arguments.tool for arguments in TOOLS)
+# Within the host's `tools` function a bad tool keeps its error, which if raised would take the good ones with it.
+listing_for_a_run = ContextVar("errandry_listing_tools", default=False)
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,17 @@ class Tool:
     risky: bool = False
     definition: ToolDefinition = field(init=False, repr=False, compare=False)
     schema: "Validator" = field(init=False, repr=False, compare=False)
+    fault: InvalidArgument | None = field(init=False, default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
+        try:
+            self._check()
+        except InvalidArgument as fault:
+            if not listing_for_a_run.get():
+                raise
+            object.__setattr__(self, "fault", fault)
+
+    def _check(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[\w.:-]{1,128}", self.name):
             raise InvalidArgument(f"name: a tool's name is letters, digits and _ . : -, not {self.name!r}")
         if self.name in _RESERVED:
@@ -58,4 +71,6 @@ class Tool:
             result = await in_thread(partial(self.handler, context, arguments))
             return await result if inspect.isawaitable(result) else result
         except SystemExit as error:  # asyncio would take the whole bot down with it
+            if ends_process(error):
+                raise
             raise RuntimeError("the tool tried to exit") from error

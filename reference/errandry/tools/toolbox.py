@@ -9,7 +9,8 @@ from errandry.core import spawning
 from errandry.core.records import Run
 from errandry.core.world import World
 from errandry.errors import InvalidArgument, ToolError
-from errandry.tools.tool import Tool
+from errandry.runtime.background import log
+from errandry.tools.tool import Tool, listing_for_a_run
 from errandry_spec.arguments import Arguments
 from errandry_spec.models import AgentDefinition, AgentRunKind, ToolDefinition
 from errandry_spec.tools import TOOLS
@@ -27,20 +28,34 @@ def host_tools(source: HostTools, agent: object) -> Callable[[], Mapping[str, To
     brought = getattr(agent, "tools", None)
     own = {tool.name: tool for tool in brought if isinstance(tool, Tool)} if isinstance(brought, list) else {}
     if callable(source):
-        return lambda: own | _by_name(source())
-    fixed = own | _by_name(source)
+        return lambda: own | _sound_ones(source)
+    fixed = own | _by_name(source, _refuse)
     return lambda: fixed
 
 
-def _by_name(listed: Iterable[Tool]) -> dict[str, Tool]:
+def _sound_ones(source: Callable[[], Iterable[Tool]]) -> dict[str, Tool]:
+    token = listing_for_a_run.set(True)
+    try:
+        return _by_name(source(), lambda fault: log.warning("a tool is left out: %s", fault))
+    finally:
+        listing_for_a_run.reset(token)
+
+
+def _refuse(fault: InvalidArgument) -> None:
+    raise fault
+
+
+def _by_name(listed: Iterable[Tool], on_fault: Callable[[InvalidArgument], None]) -> dict[str, Tool]:
     if not isinstance(listed, Iterable):
         raise InvalidArgument("tools: should be a list of Tool, or a function that returns one")
     tools: dict[str, Tool] = {}
     for tool in listed:
         if not isinstance(tool, Tool):
-            raise InvalidArgument(f"tools: should hold Tool objects, not {type(tool).__name__}")
-        if tools.setdefault(tool.name, tool) is not tool:
-            raise InvalidArgument(f"tools: two are named {tool.name}")
+            on_fault(InvalidArgument(f"tools: should hold Tool objects, not {type(tool).__name__}"))
+        elif tool.fault:
+            on_fault(tool.fault)
+        elif tools.setdefault(tool.name, tool) is not tool:
+            on_fault(InvalidArgument(f"tools: two are named {tool.name}"))
     return tools
 
 

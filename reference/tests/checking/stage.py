@@ -41,15 +41,16 @@ class WatchedDriver(InlineDriver):
     async def fetch(self, sql, parameters=()):
         return await super().fetch("PRAGMA synchronous = OFF" if "synchronous" in sql else sql, parameters)
 
-    async def transact(self, statements, underway=None):
+    async def transact(self, transaction):
         if self.commits_left <= 0:
             raise sqlite3.OperationalError("disk I/O error")
         self.commits_left -= 1
-        await super().transact(list(statements), underway)
+        rows = await super().transact(transaction)
         try:
             self.stage.read_commit(self._db)
         except Exception as error:  # the engine would take it for a failed commit
             self.stage.faults.append(error)
+        return rows
 
 
 class Puppet:
@@ -89,7 +90,7 @@ class Stage:
             agents=AGENTS,
             clock=self.clock,
         )
-        await self.bot.__aenter__()
+        await self.bot.open()
         self.see(restarted=self.restarted)  # in case recovery wrote nothing
         self.restarted = False
 

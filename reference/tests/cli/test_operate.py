@@ -143,7 +143,7 @@ async def test_a_request_that_no_bot_takes_is_withdrawn(frozen, cli, monkeypatch
 @pytest.mark.parametrize(("taken", "code", "message"), [(False, 0, "deleted: 0"), (True, 1, "is unknown")])
 async def test_a_bot_that_ends_while_a_request_waits(frozen, cli, taken, code, message):
     command = asyncio.create_task(cli("prune", code=code))
-    while not await frozen.fetch("UPDATE requests SET outcome = ? RETURNING id", ["" if taken else None]):
+    while not await frozen.transact([("UPDATE requests SET outcome = ? RETURNING id", ["" if taken else None])]):
         await asyncio.sleep(0.005)
     await frozen.close()
     assert message in await command

@@ -1,5 +1,5 @@
 import pytest
-from support import Rig
+from support import Rig, is_open
 
 from errandry_statemachines.trace import check_trace
 
@@ -9,7 +9,7 @@ async def rig(tmp_path):
     """Whatever a test does, its journal must follow the machines and the rules between them."""
     rig = Rig(tmp_path / "bot.db")
     yield rig
-    if rig.bot and rig.bot._opened:
+    if is_open(rig.bot):
         journal = [entry async for entry in rig.bot.journal()]
         await rig.crash()
         check_trace(journal)

@@ -153,15 +153,15 @@ async def test_a_second_owner_is_refused_in_this_process_and_in_another(rig, tmp
     await rig.open()
     (tmp_path / "link.db").symlink_to(rig.path)
     with pytest.raises(DatabaseInUse):
-        await Orchestrator(tmp_path / "link.db", rig.agent).__aenter__()
-    program = f"import asyncio, errandry; asyncio.run(errandry.Orchestrator({str(rig.path)!r}, print).__aenter__())"
+        await Orchestrator(tmp_path / "link.db", rig.agent).open()
+    program = f"import asyncio, errandry; asyncio.run(errandry.Orchestrator({str(rig.path)!r}, print).open())"
     assert "DatabaseInUse" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     await (await rig.user()).end("still here")
     assert rig.said == ["still here"]
 
 
 def test_a_host_that_never_closes_still_exits(tmp_path):
-    program = "import asyncio, errandry; bot = errandry.Orchestrator('bot.db', print); asyncio.run(bot.__aenter__())"
+    program = "import asyncio, errandry; bot = errandry.Orchestrator('bot.db', print); asyncio.run(bot.open())"
     assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path, timeout=60).returncode == 0
 
 
@@ -184,7 +184,7 @@ async def test_a_file_that_is_not_ours_or_is_newer_is_left_untouched(rig, conten
 async def test_a_path_that_cannot_hold_a_database_is_named(rig, tmp_path):
     for path in (tmp_path / "missing" / "bot.db", tmp_path):
         with pytest.raises(StorageError, match=tmp_path.name):
-            await Orchestrator(path, rig.agent).__aenter__()
+            await Orchestrator(path, rig.agent).open()
     assert not (tmp_path / "missing").exists()
 
 

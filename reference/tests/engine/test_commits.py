@@ -4,6 +4,7 @@ import asyncio
 import gc
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
@@ -25,12 +26,12 @@ class Watched(ThreadDriver):
     def __init__(self):
         self.sizes, self.overlapped, self.spoil = [], 0, False
 
-    async def transact(self, statements, underway=None):
-        statements = list(statements)
+    async def transact(self, transaction):
+        statements = transaction.statements
         self.sizes.append(len(statements))
-        self.overlapped += underway is not None
+        self.overlapped += transaction.underway is not None
         spoilt = [("INSERT INTO chats VALUES (1, NULL, NULL)", ())] if self.spoil and len(statements) > 1 else []
-        await super().transact(statements + spoilt, underway)
+        return await super().transact(replace(transaction, statements=statements + spoilt))
 
 
 @pytest.fixture

@@ -475,7 +475,7 @@ async def test_a_child_has_its_requesters_principal_and_only_that(rig):
     assert await guest.error("sessions_send", target_session_id=admins.ctx.session_id, message="x") == "policy_denied"
 
 
-async def test_a_child_inherits_no_context_variable(rig):
+async def test_each_run_starts_from_the_context_of_the_opening_and_not_its_parents(rig):
     deadline, seen = ContextVar("deadline", default=None), []
 
     async def agent(ctx):
@@ -488,7 +488,7 @@ async def test_a_child_inherits_no_context_variable(rig):
     bot = await rig.open(executor=LocalExecutor(agent))
     await bot.submit("chat", "hello")
     await bot.idle()
-    assert seen == [None, None, None]
+    assert seen == ["the host's"] * 3
 
 
 async def test_history_keeps_cause_before_effect_when_a_child_is_fast(rig):
@@ -508,7 +508,7 @@ async def test_history_keeps_cause_before_effect_when_a_child_is_fast(rig):
     ]
 
 
-async def test_shutdown_starts_nothing_and_fails_no_job(rig):
+async def test_shutdown_starts_nothing_and_tells_of_a_job_that_it_cancels(rig):
     bot = await rig.open(lanes={"cron": 1})
     draining = await rig.user("first", kind="cron")
     queued = await bot.submit("chat", "second", kind="cron")
@@ -525,7 +525,7 @@ async def test_shutdown_starts_nothing_and_fails_no_job(rig):
         ("succeeded", "completed"),
         ("cancelled", "shutdown"),
     ]
-    assert rig.said == ["done"]
+    assert rig.said == ["done", "job_failed"]
 
 
 @pytest.mark.parametrize("reader", ["engine", "host"])

@@ -5,20 +5,20 @@
 
 import json
 import shutil
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from errandry.store import queries
-from errandry.store.database import SCHEMA_VERSION, Database
+from errandry.store.formats import OLDEST_SCHEMA_VERSION, SCHEMA_VERSION
 
 FORMATS = Path(__file__).parent / "formats"
-SCHEMA = "SELECT name, sql FROM sqlite_master ORDER BY name"
+SCHEMA = (
+    "SELECT name, replace(replace(sql, ' ', ''), char(10), ''), auto_vacuum"
+    " FROM sqlite_master, pragma_auto_vacuum ORDER BY name"
+)
 
 
-@pytest.fixture(params=range(1, SCHEMA_VERSION + 1))
+@pytest.fixture(params=range(OLDEST_SCHEMA_VERSION, SCHEMA_VERSION + 1))
 async def stored(request, rig):
     """What the file's writer read from the chats that were at rest."""
     shutil.copy(FORMATS / f"{request.param}.sqlite", rig.path)
@@ -64,15 +64,3 @@ async def test_an_old_file_gets_the_schema_of_a_new_one(rig, stored):
     await rig.crash()
     rig.path = rig.path.with_name("new.db")
     assert await (await rig.open())._db.fetch(SCHEMA) == upgraded
-
-
-async def test_a_visitor_reads_every_value_of_the_first_formats_journal(tmp_path):
-    path = shutil.copy(FORMATS / "1.sqlite", tmp_path / "bot.db")
-    with closing(sqlite3.connect(path)) as old, old:
-        old.execute("UPDATE journal SET at = at + seq / 7.0, reason = coalesce(reason, ?)", ['"\\\0\n用'])
-        rows = old.execute("SELECT * FROM journal").fetchall()
-    await (db := Database(path)).visit()
-    entries = await queries.journal(db, 0)
-    assert not db.has_owner()
-    await db.close()
-    assert [tuple(vars(entry).values()) for entry in entries] == rows

@@ -51,9 +51,9 @@ async def test_cancelled_at_every_await_it_leaves_no_task_thread_or_lock(tmp_pat
     while True:
         bot = Orchestrator(tmp_path / "bot.db", hang, config=Config(cancel_grace_seconds=0))
         if phase == "close":
-            await bot.__aenter__()
+            await bot.open()
             await bot.submit("chat", "hello")
-        cancelled = await was_cancelled(n, bot.__aenter__() if phase == "open" else bot.close())
+        cancelled = await was_cancelled(n, bot.open() if phase == "open" else bot.close())
         await bot.close()
         for thread in set(threading.enumerate()) - threads:
             thread.join(5)

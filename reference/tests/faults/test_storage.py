@@ -15,7 +15,7 @@ from faults.load import Load
 
 from errandry import StorageError
 from errandry.runtime.clock import SystemClock
-from errandry.store import driver
+from errandry.store import database, driver
 from errandry.store.database import Database
 
 
@@ -43,10 +43,11 @@ class FlakyDriver(driver.ThreadDriver):
         self.maybe_fail("read")
         return await super().fetch(sql, parameters)
 
-    async def transact(self, statements, underway=None):
+    async def transact(self, transaction):
         self.maybe_fail("before a commit")
-        await super().transact(statements, underway)
+        rows = await super().transact(transaction)
         self.maybe_fail("after a commit")
+        return rows
 
 
 @asynccontextmanager
@@ -170,7 +171,7 @@ async def test_a_write_lock_delays_every_answer_and_loses_nothing(rig):
 
 
 async def test_a_write_lock_that_outlasts_the_busy_timeout(tmp_path, monkeypatch):
-    monkeypatch.setitem(driver._OPTIONS, "timeout", 0.05)
+    monkeypatch.setattr(database, "BUSY_SECONDS", 0.05)
     async with audited(tmp_path / "bot.db", "lock") as load:
         users = asyncio.create_task(load.users(30))
         async with another_process(tmp_path / "bot.db", "BEGIN IMMEDIATE"):

@@ -46,7 +46,7 @@ async def test_a_step_between_two_lives_under_load(tmp_path, step, seconds):
     log = []
     for life in range(2):
         load = Load(tmp_path / "bot.db", f"{seconds}.{life}", log.append)
-        await load.bot.__aenter__()
+        await load.bot.open()
         await load.users(12)
         if life:
             await load.rest()

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import aiohttp
+from support import crash, is_open
 
 from errandry import Config, ManualClock, Orchestrator, RemoteNodeRunExecutor, Undeliverable
 from errandry.executors.remote.dialing import dial
@@ -145,13 +146,11 @@ class Site:
         settings = {name: options.pop(name) for name in list(options) if name in Config.model_fields}
         config = Config(**{"cancel_grace_seconds": 30, **settings})
         bot = Orchestrator(self.folder / "bot.db", executor=executor, deliver=self.deliver, config=config, **options)
-        self.executor, self.bot = executor, await bot.__aenter__()
+        self.executor, self.bot = executor, await bot.open()
         return bot
 
     async def crash(self):
-        """As `kill -9` leaves the file."""
-        opened, self.bot._opened = self.bot._opened, None
-        await opened.aclose()
+        await crash(self.bot)
 
     async def node(self, agent=None, url=None, ssl=None, **options):
         """A node in this process, once it is connected. Its agent is a puppet by default."""
@@ -223,8 +222,8 @@ async def open_site(folder):
         site = Site(folder, stack)
         try:
             yield site
-            if site.bot and site.bot._opened:
+            if is_open(site.bot):
                 check_trace([entry async for entry in site.bot.journal()])
         finally:
-            if site.bot and site.bot._opened:
+            if is_open(site.bot):
                 await site.crash()

@@ -182,7 +182,7 @@ async def test_an_unreachable_server_is_a_clear_error_at_start_up(fleet, site):
     for server, namespace in ((nowhere, "default"), (fleet.server.address, "absent")):
         executor = TemporalExecutor(server=server, namespace=namespace, listen=0, token=TOKEN)
         with pytest.raises(TemporalUnreachable, match=f"namespace {namespace} of Temporal at {server}"):
-            await Orchestrator(site.folder / "bot.db", executor=executor).__aenter__()
+            await Orchestrator(site.folder / "bot.db", executor=executor).open()
     await fleet.open()
     said = await site.refusal("worker", AGENT, "--connect", site.executor.url, "--server", nowhere)
     assert f"Temporal at {nowhere}" in said

@@ -86,7 +86,7 @@ async def journal(db: Database, arguments: Namespace) -> None:
     if arguments.limit is not None or (arguments.after is None and not arguments.json):
         after = await listings.before_newest(db, arguments.about, ROWS if arguments.limit is None else arguments.limit)
     while True:
-        last, _ = await queries.counters(db)  # the end of a commit, so the trace has only whole steps
+        last = await queries.last_seq(db)  # the end of a commit, so the trace has only whole steps
         async for entries in listings.journal(db, arguments.about, after, last):
             print("\n".join(map(describe, entries)), flush=True)
         if not arguments.watch:

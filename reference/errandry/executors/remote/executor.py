@@ -165,6 +165,7 @@ class RemoteNodeRunExecutor:
 
     async def _open(self, stack: AsyncExitStack) -> None:
         limit = self._fleet.welcome.max_message_bytes
+        stack.callback(setattr, self._fleet, "joined", asyncio.Event())  # the next opening may be on another loop
         stack.callback(self._forget_nodes)
         if self._listen:
             self.url = await stack.enter_async_context(listener.listening(*self._listen, limit, self._accept))

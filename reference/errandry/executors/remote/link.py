@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Callable
+from contextvars import copy_context
 from functools import partial
 from typing import Any, Protocol
 
@@ -15,7 +16,7 @@ from errandry.runtime.background import log
 from errandry.runtime.clock import Clock
 from errandry_spec import wire
 from errandry_spec.models import RunResult
-from errandry_spec.runs import CallTool
+from errandry_spec.runs import CallTool, TakeSteering
 from errandry_spec.wire import ErrorCode
 
 
@@ -31,6 +32,7 @@ class RemoteRun:
         loop = asyncio.get_running_loop()
         self.id = context.run_id
         self.context = context
+        self.variables = copy_context()  # for the host's tools and hooks, as if the run were local
         self.placed: asyncio.Future[None] = loop.create_future()  # or ended with no node
         self.outcome: asyncio.Future[RunResult] = loop.create_future()
         self.link: NodeLink | None = None
@@ -39,7 +41,7 @@ class RemoteRun:
         self.last_id = -1
         self.in_flight: dict[int, asyncio.Task[Any]] = {}
         self.answers: dict[int, bytes] = {}  # kept until the node says that it has them
-        self.call_ids: dict[int, str] = {}
+        self.taken: dict[int, str] = {}  # for `disown`, by request: a call's id, or the first item of some steering
 
     def end(self, result: RunResult) -> None:
         if not self.placed.done():
@@ -133,7 +135,6 @@ class NodeLink:
         wanted = set(heartbeat.params.unanswered)
         for run in self.runs.values():
             run.answers = {id: frame for id, frame in run.answers.items() if id in wanted or id > heartbeat.id}
-            run.call_ids = {id: call for id, call in run.call_ids.items() if id in wanted or id > heartbeat.id}
 
     def serve(self, message: wire.Act | wire.Abandon | wire.Finish) -> None:
         """Carry a run's request out once, however often it comes."""
@@ -152,10 +153,9 @@ class NodeLink:
             case wire.Act():
                 self._act(run, message)
             case wire.Abandon():
-                if task := run.in_flight.get(message.params.request_id):
-                    task.cancel()
-                elif call_id := run.call_ids.get(message.params.request_id):
-                    run.context.disown(call_id)  # its answer crossed with this, and the agent never saw it
+                task, taken = run.in_flight.get(message.params.request_id), run.taken.get(message.params.request_id)
+                if not (task and task.cancel()) and taken:
+                    run.context.disown(taken)  # its answer crossed with this, and the agent never saw it
                 self._answer(run, id, codec.success(id))
             case wire.Finish():
                 run.end(message.params.result)
@@ -164,13 +164,16 @@ class NodeLink:
     def _act(self, run: RemoteRun, message: wire.Act) -> None:
         request, id = message.params.request, message.id
         if isinstance(request, CallTool):
-            call_id = run.call_ids[id] = request.call_id or f"call_{run.id}_{id}"
+            call_id = run.taken[id] = request.call_id or f"call_{run.id}_{id}"
             request = request.model_copy(update={"call_id": call_id})
 
         async def act() -> bytes:
-            return codec.success(id, await run.context.link(request))
+            answer = await run.context.link(request)
+            if isinstance(request, TakeSteering) and answer:
+                run.taken[id] = answer[0].id
+            return codec.success(id, answer)
 
-        run.in_flight[id] = background.start(act())
+        run.in_flight[id] = background.start(act(), run.variables)
         run.in_flight[id].add_done_callback(partial(self._acted, run, id))
 
     def _acted(self, run: RemoteRun, id: int, task: asyncio.Task[bytes]) -> None:

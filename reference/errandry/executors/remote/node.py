@@ -4,7 +4,7 @@ import asyncio
 import platform
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from contextvars import Context
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,12 +14,13 @@ from errandry.executors.cancellation import CancellationToken
 from errandry.executors.context import RunContext, checked, tool_error
 from errandry.executors.protocol import Agent, as_failure, as_result
 from errandry.executors.remote.uplink import Uplink
-from errandry.runtime.background import log, must_pass
+from errandry.runtime.background import Strays, log, must_pass, on_loop
 from errandry_spec import wire
 from errandry_spec.models import Item, Outcome, RunResult
 from errandry_spec.runs import CallTool, Progress, ReadHistory, RunBrief, RunRequest, TakeSteering
 
 _CLEAN_UP_SECONDS = 5
+_MAY_TAKE_A_RESULT = ("agent_wait", "agent_stop")
 
 
 @dataclass
@@ -32,6 +33,7 @@ class HeldRun:
     task: asyncio.Task[RunResult] = field(init=False)
     result: RunResult | None = None
     ending: dict[str, str] = field(default_factory=dict)  # overrides the agent's result
+    unseen: dict[object, tuple[int, RunRequest]] = field(default_factory=dict)  # acts whose answers the agent lacks
 
     def cancel(self, reason: str, own_verdict: Outcome | None = None) -> None:
         """`own_verdict` is the run's status where the engine didn't ask, and so needs telling why."""
@@ -53,7 +55,8 @@ class Node:
         self.waiting: set[str] = set()
         self.on_start: Callable[[HeldRun], object] = lambda run: None
         self._agent = agent
-        self._agents: set[asyncio.Task[RunResult]] = set()
+        self._agents = Strays()
+        self._context = copy_context()  # each run starts from a copy
 
     async def leave(self, grace_seconds: float) -> None:
         """Take no more runs, give those here the grace period, and report the rest as lost."""
@@ -71,8 +74,7 @@ class Node:
     async def close(self) -> None:
         """Cancel every run without a word to the engine, and give the agents a moment to clean up."""
         self.uplink.give_up()
-        if self._agents:
-            await asyncio.wait(self._agents, timeout=_CLEAN_UP_SECONDS)
+        await self._agents.cut_off(_CLEAN_UP_SECONDS)
 
     def held(self) -> Iterable[str]:
         return self.runs
@@ -100,7 +102,7 @@ class Node:
     def _start(self, brief: RunBrief) -> None:
         run = self.runs[brief.run_id] = HeldRun(brief.run_id)
         context = RunContext(brief, partial(self._request, asyncio.get_running_loop(), run), run.token)
-        run.task = asyncio.create_task(self._run(context), context=Context())
+        run.task = asyncio.create_task(self._run(context), name=run.id, context=self._context.copy())
         run.task.add_done_callback(partial(self._finish, run))
         self._agents.add(run.task)
         self.on_start(run)
@@ -117,10 +119,15 @@ class Node:
             return as_failure(error, "too_large" if isinstance(error, TooLarge) else "error")
 
     def _finish(self, run: HeldRun, task: asyncio.Task[RunResult]) -> None:
-        self._agents.discard(task)
         if run.over.is_set():
             return
-        result = as_failure(asyncio.CancelledError()) if task.cancelled() else task.result()
+        for key, (_, request) in list(run.unseen.items()):  # the answer may be on its way, and would count as seen
+            if isinstance(request, TakeSteering) or (
+                isinstance(request, CallTool) and request.name in _MAY_TAKE_A_RESULT
+            ):
+                self._abandon(run, key)
+        raised = asyncio.CancelledError() if task.cancelled() else task.exception()
+        result = as_failure(raised) if raised else task.result()
         if run.ending:
             result = result.model_copy(update={"reason": None, "error": "", **run.ending})
         try:
@@ -137,26 +144,27 @@ class Node:
         run.over.set()
 
     async def _request(self, home: asyncio.AbstractEventLoop, run: HeldRun, request: RunRequest) -> Any:
-        if asyncio.get_running_loop() is not home:
-            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._request(home, run, request), home))
+        key = object()
         try:
-            answer = await self._act(run, request)
-        except (RunEnded, TooLarge) as error:
-            if isinstance(request, CallTool):
+            answer = await on_loop(home, self._act(run, key, request), partial(self._abandon, run, key))
+        except Exception as error:
+            run.unseen.pop(key, None)
+            if isinstance(request, CallTool) and isinstance(error, RunEnded | TooLarge):
                 return tool_error("run_ended" if isinstance(error, RunEnded) else "too_large", str(error))
             if isinstance(request, Progress) and isinstance(error, RunEnded):
                 return None
             raise
+        run.unseen.pop(key, None)
         return [Item(**row) for row in answer] if isinstance(request, ReadHistory | TakeSteering) else answer
 
-    async def _act(self, run: HeldRun, request: RunRequest) -> Any:
+    async def _act(self, run: HeldRun, key: object, request: RunRequest) -> Any:
         if run.over.is_set():
             await asyncio.sleep(0)  # an agent's tight loop mustn't starve the node
             raise RunEnded(f"{run.id} has ended")
         sent = self.uplink.request("act", {"run_id": run.id, "request": request})
-        try:
-            return await sent.answer
-        except asyncio.CancelledError:
-            if not run.over.is_set():
-                self.uplink.request("abandon", wire.AbandonParams(run_id=run.id, request_id=sent.id))
-            raise
+        run.unseen[key] = sent.id, request
+        return await sent.answer
+
+    def _abandon(self, run: HeldRun, key: object) -> None:
+        if (unseen := run.unseen.pop(key, None)) and not run.over.is_set():
+            self.uplink.request("abandon", wire.AbandonParams(run_id=run.id, request_id=unseen[0]))

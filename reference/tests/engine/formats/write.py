@@ -9,7 +9,7 @@ from pathlib import Path
 from support import ALL_FEATURES, Rig
 
 from errandry import AgentDefinition, RunResult
-from errandry.store.database import SCHEMA_VERSION
+from errandry.store.formats import SCHEMA_VERSION
 
 
 async def refuse(message):
