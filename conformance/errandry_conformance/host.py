@@ -1,7 +1,7 @@
 """The host that a case plays: its chat service, its tools and its disk."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from errandry import OrchestrationPolicy, Outbound, RunContext, Tool
@@ -23,6 +23,8 @@ class Host:
         self.sends_hang = False
         self.echoed: list[Json] = []
         self.work_may_end = asyncio.Event()
+        self.work: Callable[[], Awaitable[object]] = self.work_may_end.wait
+        """What the tool `work` does."""
         self.works_cancelled = 0
         self.tools = [
             Tool("echo", "Returns the text reversed, and who asked.", _TEXT, self._echo),
@@ -54,7 +56,7 @@ class Host:
 
     async def _work(self, ctx: RunContext, arguments: Json) -> Json:
         try:
-            await self.work_may_end.wait()
+            await self.work()
         except asyncio.CancelledError:
             self.works_cancelled += 1
             raise

@@ -1,7 +1,9 @@
 """Lanes and permits."""
 
+from functools import partial
+
 from errandry_conformance.case import case
-from errandry_conformance.expectations import expect
+from errandry_conformance.expectations import expect, expect_error
 from errandry_conformance.kit import Kit
 from errandry_conformance.turn import Turn
 
@@ -109,3 +111,20 @@ async def flood_does_not_starve_another_chat(kit: Kit) -> None:
     for spawned in (flood[0], modest, flood[1]):
         await child.answers()
         child = await kit.next_turn(spawned["child_session_id"])
+
+
+@case("PERMIT-6", tags=["A3"], lanes={"main": 1})
+async def turns_that_wait_for_turns_do_not_deadlock(kit: Kit) -> None:
+    """On one permit, a turn's tool waits for a turn in another chat. That one's tool can't wait for the first chat."""
+
+    async def have_answered(session: str) -> None:
+        await kit.bot.wait((await kit.submit("from a tool", session)).run_id)
+
+    outer = await kit.user_turn()
+    kit.host.work = partial(have_answered, kit.other_chat)
+    work = await outer.opens("work")
+    inner = await kit.next_turn(kit.other_chat)
+    kit.host.work = partial(have_answered, kit.chat)
+    expect_error("a wait that would close the circle", await inner.tries("work"), "tool_failed")
+    await inner.answers()
+    expect("the first tool's result", await kit.result(work, "work"), {"done": True})

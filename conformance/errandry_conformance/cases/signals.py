@@ -1,5 +1,7 @@
 """Signals, steering, sleep and questions."""
 
+import asyncio
+
 from errandry import InvalidState, Undeliverable
 from errandry_conformance.case import case
 from errandry_conformance.expectations import expect, expect_error
@@ -45,6 +47,21 @@ async def steering_races_a_childs_finish(kit: Kit) -> None:
     expect("the child's next inputs", turn.texts, ["also this"])
     await turn.answers()
     expect_error("a send to the ended task", await parent.calls("sessions_send", **message), "task_ended")
+
+
+@case("SIGNAL-7", tags=["A1", "A4"], features={"steering"})
+async def unseen_steering_gets_its_own_turn(kit: Kit) -> None:
+    """A take of a message and a child's result is cancelled. They keep their place ahead of a later message."""
+    turn, child = await kit.parent_with_running_child(delivery="steer")
+    await child.answers("found")
+    await kit.submit("and also", mode="steer")
+    await kit.submit("later")
+    taking = asyncio.create_task(turn.ctx.take_steering())
+    await asyncio.sleep(0)  # it has taken both, and waits for the disk
+    taking.cancel()
+    await turn.answers()
+    expect("the next inputs", (await kit.next_turn()).texts, ["found", "and also"])
+    expect("the user's rows", await kit.rows("user_message"), ["hello", "and also"])
 
 
 @case("SIGNAL-3", tags=["B6"], features={"steering", "sleep"})

@@ -96,3 +96,15 @@ async def yield_for_nothing_is_an_error(kit: Kit) -> None:
     turn = await kit.user_turn()
     expect_error("the yield", await turn.calls("agent_yield"), "nothing_to_wait_for")
     expect("a later call's error", (await turn.calls("echo")).get("error"), None)
+
+
+@case("YIELD-5", tags=["A2"], on_completion="record", lanes={"subagent": 1})
+async def yield_lapses_with_its_lost_run(kit: Kit) -> None:
+    """A turn yields for a queued child, and is lost in a crash. The child's result then wakes nobody."""
+    parent, _ = await kit.parent_with_running_child()
+    queued = await parent.queues("queued")
+    await parent.tries("agent_yield", task_id=queued["task_id"])
+    await kit.crash()
+    await (await kit.next_turn(queued["child_session_id"])).answers()
+    await kit.nothing_starts()
+    await kit.expect_inbox(("held", 0), ("held", 0))

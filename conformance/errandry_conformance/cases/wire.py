@@ -130,6 +130,21 @@ async def resent_call_runs_once(outer: Kit) -> None:
         expect("the number of times the tool ran", len(kit.host.echoed), 1)
 
 
+@case("SIGNAL-7", tags=["A1", "A4"])
+async def steering_abandoned_in_transit_goes_back(outer: Kit) -> None:
+    """A node gives up on a take whose answer the orchestrator has sent."""
+    async with on_the_wire(outer) as (kit, node):
+        await node.is_given_a_run()
+        await kit.submit("and also", mode="steer")
+        kit.turns[0].steerable = True
+        taken = await node.asks(2, "act", run_id=node.run_id, request={"method": "take_steering"})
+        expect("what the take got", [item["text"] for item in taken], ["and also"])
+        await node.asks(3, "heartbeat")
+        await node.asks(4, "abandon", run_id=node.run_id, request_id=2)
+        await node.finishes(5, "done")
+        expect("the inputs of each run", [turn.texts for turn in kit.turns], [["hello"], ["and also"]])
+
+
 @case("WIRE-4", tags=["C2"])
 async def node_acts_only_for_its_own_runs(outer: Kit) -> None:
     """A second node has learnt the id of the first one's run."""

@@ -107,6 +107,7 @@ class _Walk:
             _PLAIN[type(work)](work),
             work.generation == work.session.chat.generation,
             work.id in self.witness.stopped,
+            work.id in self.witness.unseen,
             self.witness.overtaken.get(work.id),
             self.origin(work.origin),
         )
@@ -134,6 +135,7 @@ class _Walk:
                 call.needs_permit,
                 wait.over,
                 wait.steering,
+                wait.behind,
                 self.time(wait.deadline),
                 self.name(wait.question.id if wait.question else None),
                 *[self.name(task.id) for task in wait.tasks],
@@ -142,13 +144,14 @@ class _Walk:
         ]
         return (
             run.permit,
-            run.yielded,
             run.woken_to_wrap_up,
             self.spawns(run.spawns),
             len(run.earlier_spawns),
             tuple(waits),
             tuple([self.run(follower) for follower in run.followers]),
             agent and (agent.told_to_stop, agent.walked_off, len(agent.blocked), bool(agent.tool)),
+            agent and agent.taking and [bool(agent.taking.warning)],
+            agent and agent.nested and self.name(agent.nested[1]),
         )
 
     def spawns(self, task_ids: Sequence[str]) -> object:

@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 from errandry.checking.promises import Broken, judge, work_ends_once
 from errandry.checking.witness import ENDED, Seen, Witness
 from errandry.config import Config
-from errandry.core import calls, lifecycle, memory, outbox, runs, step
+from errandry.core import calls, lifecycle, memory, outbox, runs, step, waits
 from errandry.core.effects import AbortSend, CancelRun, Effect, RunWaits, Send, Settled, StartRun
 from errandry.core.records import Call, Chat, Event, Origin, Record, Run, Stop, Task, Work
 from errandry.core.values import Firing, Yield
@@ -34,6 +34,8 @@ class Agent:
     walked_off: bool = False  # from a wait, and has no permit again yet: nothing can hold such an agent back
     blocked: list[Call] = field(default_factory=list)
     tool: Call | None = None  # a host tool that is executing
+    taking: Call | None = None  # steering that is on its way to it
+    nested: tuple[Call, str] | None = None  # its own code waits for the turn of that message
 
     @property
     def works(self) -> bool:
@@ -93,7 +95,8 @@ class Model:
 
     def check_between_moves(self) -> None:
         working = [id for id, agent in self.agents.items() if agent.works]
-        judge(self.witness, Seen(working=working))
+        owners = [record for record in self.world.records.values() if isinstance(record, Chat | Task)]
+        judge(self.witness, Seen(working=working, yielders=[y.run_id for owner in owners for y in owner.yields]))
         for need, record in self.world.records.items():
             # The texts alone may differ, since whether a default is left out depends on its identity.
             if need not in self.disk or (
@@ -124,6 +127,7 @@ class Model:
         offered = [effect.message.id for effect in changes.effects if isinstance(effect, Send)]
         if changes.records or changes.rows or restarted:
             seen = Seen(firings, work, changes.rows.values(), restarted=restarted, shown=starts, offered=offered)
+            seen.removed_rows = changes.removed_rows
             seen.began = [id for id, _ in starts]
             judge(self.witness, seen)
         for record in changes.records:
@@ -134,6 +138,10 @@ class Model:
         memory.forget(self.world, changes)
         self._read_back()
         follow_ups = [follow_up for effect in changes.effects if (follow_up := self._perform(effect))]
+        for agent in self.agents.values():
+            if agent.nested and self.witness.states.get(agent.nested[1]) in ENDED:
+                follow_ups.append((waits.turn_is_over, agent.nested[0]))
+                agent.nested = None
         for command, *arguments in follow_ups:
             self.apply(command, *arguments)
 

@@ -43,7 +43,7 @@ class Kind(NamedTuple):
 
 
 KINDS: dict[str, Kind] = {}
-ALWAYS = "succeed confirm tick delivered answer tool_returns interrupt reopen"
+ALWAYS = "succeed confirm tick delivered answer tool_returns see_steering drop_steering interrupt reopen"
 
 
 def _kind(name: str, tells: str, play: Callable[..., object], *, fair: bool = False) -> None:
@@ -53,17 +53,18 @@ def _kind(name: str, tells: str, play: Callable[..., object], *, fair: bool = Fa
 # The host
 
 
-def _submit(chat_id: str, address: Address, **options: Any) -> Callable[[Model], None]:
+def _submit(chat_id: str, address: Address, **options: Any) -> Callable[[Model], Run | None]:
     submission = submissions.Submission(chat_id, "hello", address=address, **options)
     is_job = submission.kind != AgentRunKind.MAIN
 
-    def play(model: Model) -> None:
+    def play(model: Model) -> Run | None:
         model.witness.asked.append((chat_id, "job" if is_job else "user"))
         model.witness.typed += [] if is_job else [(chat_id, submission.text)]
         run = model.apply(submissions.submit, submission)
         if run and run.id not in model.witness.states:
             judge(model.witness, Seen(accepted=[run.id]))
         model.witness.asked.clear()
+        return run
 
     return play
 
@@ -152,7 +153,8 @@ _kind("undeliverable", "{0} is undeliverable", _not_sent("undeliverable"))
 
 def _finish(result: RunResult) -> Callable[[Model, str], None]:
     def play(model: Model, run_id: str) -> None:
-        del model.agents[run_id]
+        if call := model.agents.pop(run_id).taking:
+            model.apply(steering.give_back, call)
         model.apply(runs.finish, run_id, result)
 
     return play
@@ -231,6 +233,36 @@ def _take_steering(model: Model, run_id: str) -> None:
     judge(model.witness, Seen(shown=[(run_id, model.apply(steering.take, Call(run_id)) or ())]))
 
 
+def _begin_to_take(model: Model, run_id: str) -> None:
+    call = model.agents[run_id].taking = Call(run_id)
+    model.apply(steering.take, call)
+    model.witness.unseen |= _taken(call)
+
+
+def _taken(call: Call) -> set[str]:
+    return {event.id for event in call.events} | {message.id for message, _ in call.messages}
+
+
+def _end_take(*, seen: bool) -> Callable[[Model, str], None]:
+    def play(model: Model, run_id: str) -> None:
+        agent = model.agents[run_id]
+        call, agent.taking = agent.taking, None
+        assert call is not None
+        if seen:
+            model.witness.unseen -= _taken(call)
+        else:
+            model.apply(waits.abandon, call)
+
+    return play
+
+
+def _nest(model: Model, run_id: str, chat_id: str) -> None:
+    agent, call = model.agents[run_id], Call(run_id)
+    _block(model, call, waits.for_turn, chat_id)
+    if call in agent.blocked and (message := _submit(chat_id, ANN if chat_id == "a" else BOB)(model)):
+        agent.nested = call, message.id
+
+
 def _tool_returns(model: Model, run_id: str) -> None:
     agent = model.agents[run_id]
     call, agent.tool = agent.tool, None
@@ -241,6 +273,8 @@ def _tool_returns(model: Model, run_id: str) -> None:
 def _drop_call(model: Model, run_id: str) -> None:
     agent = model.agents[run_id]
     agent.walked_off = run_id not in model.witness.permits
+    if agent.nested and agent.nested[0] is agent.blocked[0]:
+        agent.nested = None
     model.apply(waits.abandon, agent.blocked.pop(0))
 
 
@@ -266,6 +300,10 @@ _kind("signal_steering", "{0} sends a signal that steers", _signal(steer=True))
 _kind("send", "{0} sends to {1}", _send("enqueue"))
 _kind("send_steering", "{0} steers {1}", _send("steer"))
 _kind("take_steering", "{0} takes its steering", _take_steering)
+_kind("begin_to_take", "{0} asks for its steering, and the answer is on its way", _begin_to_take)
+_kind("see_steering", "{0} gets that steering", _end_take(seen=True))
+_kind("drop_steering", "{0} stops waiting for that steering", _end_take(seen=False))
+_kind("nest", "{0} has a message sent in {1}, and waits for its turn", _nest)
 _kind("sleep", "{0} sleeps", lambda model, id: _block(model, _open(model, id), waits.sleep, 1))
 _kind("say", "{0} says something", lambda model, id: model.apply(calls.say, id, _REMARK))
 _kind("ask", "{0} asks a question", lambda model, id: _block(model, Call(id), waits.ask, _QUESTION))
@@ -314,7 +352,7 @@ def _of_agent(model: Model, run: Run, agent: Agent, task_ids: list[Any]) -> Iter
     if agent.told_to_stop:
         yield "confirm", run.id
         return
-    names = ["lose"]
+    names = ["lose", *(["see_steering", "drop_steering"] if agent.taking else [])]
     if agent.tool:
         names.append("tool_returns")
     elif not run.yielded and not any(call.needs_permit for call in agent.blocked):
@@ -329,12 +367,15 @@ def _of_agent(model: Model, run: Run, agent: Agent, task_ids: list[Any]) -> Iter
     else:
         names += [] if agent.tool else ["succeed", "fail"]
         names += ["say", "ask", "sleep", "spend"]
-        names += ["take_steering"] if steering.is_available(model.world, run) else []
+        names += (
+            ["take_steering", "begin_to_take"] if not agent.taking and steering.is_available(model.world, run) else []
+        )
         names += ["yield"] if task_ids else []
         names += ["signal", "signal_steering"] if run.depth else []
         if run.depth < model.world.config.max_depth:
             names += ["spawn", "spawn_foreground", "spawn_silent", "spawn_steering", "spawn_group"]
         yield from ((name, run.id, id) for id in task_ids for name in ("wait", "stop_task", "yield_for"))
+        yield from (("nest", run.id, chat_id) for chat_id in "ab")
         if run.depth == 0:
             targets = [task.child_session_id for task in run.session.children.values()]
             targets += [chat.id for chat in model.chats() if chat.id != run.chat_id]

@@ -55,6 +55,9 @@ def work_ends_once(w: Witness, seen: Seen) -> Iterator[str]:
     for id in seen.accepted:
         if id not in w.states:
             yield f"{id} was acknowledged before it was on disk"
+    for id in seen.yielders:
+        if w.states[id] in ENDED - {SUCCEEDED}:
+            yield f"the yield of {id} still stands, though that run is {w.states[id]}"
 
 
 def one_completion_per_task(w: Witness, seen: Seen) -> Iterator[str]:
@@ -77,6 +80,10 @@ def nothing_lost_or_doubled(w: Witness, seen: Seen) -> Iterator[str]:
         if event and event.session_id == row.session_id and w.rows.setdefault(event.id, row.seq) != row.seq:
             yield f"{event.id} has two history rows"
     for f in seen.firings:
+        if f.id in w.unseen:
+            w.unseen.remove(f.id)
+            if f.target in (CONSUMED, SUCCEEDED):
+                yield f"{f.id} is {f.target}, though the agent that took it never saw it"
         if f.machine == "event":
             yield from _event_faults(w, seen, f)
         elif f.machine == "message":
@@ -197,11 +204,13 @@ def _admission_faults(w: Witness, seen: Seen, f: Firing) -> Iterator[str]:
 
 def only_users_speak_as_users(w: Witness, seen: Seen) -> Iterator[str]:
     """Only what the host submitted as a user message is ever stored, or shown, as one."""
+    w.typed += [w.user_rows.pop(seq) for seq in seen.removed_rows if seq in w.user_rows]
     for row in seen.rows:
         if row.item.type == "user_message" or row.item.source == "user":
             if (row.session_id, row.item.text) in w.typed:
                 w.typed.remove((row.session_id, row.item.text))
                 w.rows[row.item.id] = row.seq
+                w.user_rows[row.seq] = row.session_id, row.item.text
             else:
                 yield f"{row.item.text!r} is stored as a user's message, which no user sent"
     for run_id, items in seen.shown:

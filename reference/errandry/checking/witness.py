@@ -25,12 +25,14 @@ class Seen:
     firings: Sequence[Firing] = ()
     records: Sequence[Work] = ()  # as stored, so only their fields count
     rows: Collection[Row] = ()
+    removed_rows: Collection[int] = ()
     ends_commit: bool = True  # if not, the records may be ahead of the firings
     restarted: bool = False
     accepted: Sequence[str] = ()  # ids that a call has returned
     shown: Sequence[tuple[str, Sequence[Item | StoredItem]]] = ()  # a run, and its inputs or steering
     began: Sequence[str] = ()  # runs whose agents were called
     working: Collection[str] = ()  # runs whose agents aren't blocked, and weren't told to stop
+    yielders: Collection[str] = ()  # runs whose yields still stand
     offered: Sequence[str] = ()  # messages passed to `deliver`
     stop_returned: Collection[str] = ()  # what a stop that has now returned had in its scope
 
@@ -48,6 +50,8 @@ class Witness:
     delivered: set[str] = field(default_factory=set)  # `deliver` has returned for these
     replayed: set[str] = field(default_factory=set)  # these have lost their place in the line
     rows: dict[str, int] = field(default_factory=dict)  # the history row of each event and user message
+    user_rows: dict[int, tuple[str, str]] = field(default_factory=dict)  # what was typed, by its row
+    unseen: set[str] = field(default_factory=set)  # steering that was taken, and hasn't reached its agent
     begun: set[str] = field(default_factory=set)
     permits: set[str] = field(default_factory=set)
     stopped: set[str] = field(default_factory=set)  # live work that a stop has hit, and the events that it left
@@ -66,7 +70,7 @@ class Witness:
         """Of what has ended, only the state is kept."""
         for notes in (self.live, self.addresses, self.rows, self.overtaken):
             notes.pop(id, None)
-        for ids in (self.delivered, self.replayed, self.stopped):
+        for ids in (self.delivered, self.replayed, self.stopped, self.unseen):
             ids.discard(id)
 
     def unfinished(self) -> list[str]:

@@ -62,6 +62,10 @@ _FAULTS = [
           "admit", "self.free -= 1", "self.free -= 1; line and self.queue.move_to_end(chat_id, last=False)"),
     Fault("restart-keeps-started-runs", "A1", "nothing_runs_twice", "failures",
           "recover", "runs.finish(", "False and runs.finish("),
+    Fault("unseen-steering-is-kept", "A1", "nothing_lost_or_doubled", "unseen-steering",
+          "give_back", "not message.stopped", "False"),
+    Fault("yield-outlives-its-lost-run", "A1", "work_ends_once", "lost-yields",
+          "let_go", "run.state != SUCCEEDED", "run.state not in (SUCCEEDED, 'lost')"),
 
     Fault("turn-stop-leaves-events-pending", "A2", "stop_means_stop", "stop",
           "stop", "list(turn.leases.values())", "[]"),
@@ -78,6 +82,8 @@ _FAULTS = [
           "look", "run.state == ACTIVE and run.only_waits", "False"),
     Fault("failure-leaks-the-permit", "A3", "no_deadlock", "failures",
           "_wind_up", "if run.permit:", "if run.permit and run.state != FAILED:"),
+    Fault("turns-may-wait-for-each-other", "A3", "no_deadlock", "nested-turns",
+          "for_turn", "run in _in_the_way(world, session_id)", "False"),
     Fault("wait-returns-without-a-permit", "A3", "one_turn_and_fair_lanes", "waits",
           "look", "run.state == ACTIVE or run.only_waits", "True"),
 

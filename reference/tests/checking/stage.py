@@ -153,6 +153,8 @@ class Stage:
             for seq, session_id, generation, doc in db.execute("SELECT * FROM history")
             if self._is_new(seq, doc)
         ]
+        kept = {seq for (seq,) in db.execute("SELECT seq FROM history")}
+        self.see(removed_rows=self.witness.user_rows.keys() - kept)
         firings = decode_firings(db.execute("SELECT doc FROM journal WHERE seq > ?", [self._seq]))
         self._seq = firings[-1].seq if firings else self._seq
         self.requesters |= {f.id: f.session_id for f in firings if f.machine == "task"}
