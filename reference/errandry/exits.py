@@ -22,5 +22,5 @@ def ends_process(error: BaseException) -> bool:
 
 
 def _holds_a_frame(value: object) -> bool:
-    """Whether these are a handler's arguments: the signal's number, and a frame."""
-    return type(value) is tuple and len(value) == 2 and isinstance(value[1], FrameType)
+    """Whether these are a handler's arguments: the last is a frame."""
+    return type(value) is tuple and len(value) >= 2 and isinstance(value[-1], FrameType)

@@ -16,6 +16,7 @@ from errandry.config import Config
 from errandry.errors import InvalidArgument, QueueFull, TooLarge
 from errandry.executors.protocol import Agent
 from errandry.orchestrator import Orchestrator
+from errandry.runtime.background import in_thread
 from errandry_spec.events import ClientEvent
 from errandry_spec.models import BackgroundTask, Outbound
 
@@ -61,8 +62,10 @@ class Screen:
 
     async def read_pipe(self) -> None:
         """Each line is answered in full before the next is read."""
+        # In a daemon thread, and apart from `sys.stdin`: at its exit Python would wait for either.
+        pipe = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
         try:
-            while line := await asyncio.to_thread(sys.stdin.buffer.readline):
+            while line := await in_thread(pipe.readline, outwait=False):
                 if not await self._obey(line.decode("utf-8-sig")):
                     return
                 await self.bot.idle()

@@ -79,10 +79,10 @@ async def on_loop(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, T],
         raise
 
 
-async def in_thread(function: Callable[[], T]) -> T:
+async def in_thread(function: Callable[[], T], *, outwait: bool = True) -> T:
     """Call in a thread of its own: in a shared pool, a few hung calls would block everyone's.
 
-    A thread can't be interrupted, so a cancellation waits for it.
+    A thread can't be interrupted, so a cancellation waits for it, unless `outwait` is off.
     """
     outcome: Future[tuple[Any, BaseException | None]] = Future()
     outcome.set_running_or_notify_cancel()
@@ -97,7 +97,8 @@ async def in_thread(function: Callable[[], T]) -> T:
     try:
         result, error = await asyncio.wrap_future(outcome)
     except asyncio.CancelledError:
-        await asyncio.wrap_future(outcome)
+        if outwait:
+            await asyncio.wrap_future(outcome)
         raise
     if error is not None:
         raise error

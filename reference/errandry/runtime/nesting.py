@@ -54,29 +54,28 @@ def refuse_inside_a_run(engine: Engine, what: str) -> None:
 @asynccontextmanager
 async def waiting_for(engine: Engine, session_id: str) -> AsyncIterator[None]:
     """Wrap a wait for a turn of that session. Raises `InvalidState` if the turn could never come."""
-    found = _calling_run(engine)
-    # A task that a run has left behind may queue for that run's own session.
-    if not found or (found[0].session_id == session_id and not found[1].is_awaited()):
+    if not (found := _calling_run(engine)):
         yield
         return
-    call = Call(found[0].id, within=found[1].within)
+    run, code = found
+    call = Call(run.id, within=code.within)
     with engine.watch(call) as has_permit:
+
+        async def resume() -> None:
+            if call in run.waits:
+                with suppress(StorageError, Closed):  # which have cancelled the run
+                    engine.step(waits.turn_is_over, call)
+                    await has_permit
+
         with suppress(RunEnded):  # a cancelled run has little time left, and nothing to give up
-            engine.step(waits.for_turn, call, session_id)
+            engine.step(waits.for_turn, call, session_id, code.is_awaited())
         try:
-            try:
-                yield
-            except Exception:
-                await _resume(engine, found[0], call, has_permit)
-                raise
-            await _resume(engine, found[0], call, has_permit)
+            yield
+        except Exception:
+            await resume()
+            raise
+        else:
+            await resume()
         finally:
-            if call in found[0].waits:
+            if call in run.waits:
                 engine.tell(waits.abandon, call)
-
-
-async def _resume(engine: Engine, run: Run, call: Call, has_permit: asyncio.Future[object]) -> None:
-    if call in run.waits:
-        with suppress(StorageError, Closed):  # which have cancelled the run
-            engine.step(waits.turn_is_over, call)
-            await has_permit

@@ -56,6 +56,7 @@ class Database:
             raise StorageError(f"{self.path}: its folder doesn't exist")
         with self._failures():
             if self.path.exists() and not beside(self.path, ".lock").exists():
+                self._locks.own_the_database()
                 await self._inspect()  # so that a file that isn't ours gets no lock file beside it
             self._locks.own()
             await self._inspect()

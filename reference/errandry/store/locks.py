@@ -89,21 +89,21 @@ class Locks:
         self._log: list[_File] = []
 
     def own(self) -> None:
-        """Become the one owner, and create an empty file if there is none.
-
-        The lock file works on every system. The lock in the database itself outlasts that file's deletion.
-        """
-        in_use = DatabaseInUse(f"{self._path} is in use by another orchestrator")
+        """Become the one owner, and create an empty file if there is none. The lock file works on every system."""
         try:
             self._lock_file.acquire(timeout=0.03, poll_interval=0.01)  # outlasts a visitor's `has_owner`
         except TimeoutError:
-            raise in_use from None
+            raise self._in_use() from None
         if not self._path.exists():
             for suffix in ("-wal", "-shm"):  # a deleted database's, whose owner may still have them open
                 beside(self._path, suffix).unlink(missing_ok=True)
             self._path.touch(mode=0o600)  # it will hold people's conversations
+        self.own_the_database()
+
+    def own_the_database(self) -> None:
+        """This lock outlasts the lock file's deletion, and holds under any other name that the database has."""
         if not self._file().lock(_OWNER, "exclusive"):
-            raise in_use
+            raise self._in_use()
 
     def has_owner(self) -> bool:
         try:
@@ -153,6 +153,9 @@ class Locks:
             self._database.close()
             self._database = None
         self._lock_file.release()
+
+    def _in_use(self) -> DatabaseInUse:
+        return DatabaseInUse(f"{self._path} is in use by another orchestrator")
 
     def _file(self) -> _File:
         self._database = self._database or _File(self._path)

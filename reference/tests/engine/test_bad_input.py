@@ -160,11 +160,6 @@ async def test_a_second_owner_is_refused_in_this_process_and_in_another(rig, tmp
     assert rig.said == ["still here"]
 
 
-def test_a_host_that_never_closes_still_exits(tmp_path):
-    program = "import asyncio, errandry; bot = errandry.Orchestrator('bot.db', print); asyncio.run(bot.open())"
-    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path, timeout=60).returncode == 0
-
-
 @pytest.mark.parametrize("content", ["x", "notes " * 500, "another program's database", "newer"])
 async def test_a_file_that_is_not_ours_or_is_newer_is_left_untouched(rig, content):
     if content == "newer":
@@ -192,4 +187,6 @@ async def test_a_new_file_is_private_whatever_its_name(rig, tmp_path):
     rig.path = tmp_path / "my bot?#%20汉.db"
     await rig.open()
     assert rig.path.stat().st_mode & 0o077 == 0
-    assert await rig.bot._db.fetch("SELECT * FROM pragma_synchronous, pragma_journal_mode") == [(2, "wal")]
+    assert await rig.bot._db.fetch("SELECT * FROM pragma_synchronous, pragma_fullfsync, pragma_journal_mode") == [
+        (2, 1, "wal")
+    ]

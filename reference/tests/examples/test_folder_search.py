@@ -1,9 +1,11 @@
 import asyncio
+import json
 import sys
 from pathlib import Path
 from subprocess import PIPE
 
 import pytest
+from faults.hosts import errandry
 
 # The example as it is, but a folder has no end of files for as long as the gate exists.
 GATED = """
@@ -51,8 +53,8 @@ async def start(tmp_path):
     (tmp_path / "b" / "picture").write_bytes(b"needle\0")
     processes = []
 
-    async def start():
-        command = (sys.executable, "-c", GATED, Path(__file__).parents[2] / "examples", "a", "b")
+    async def start(*folders):
+        command = (sys.executable, "-c", GATED, Path(__file__).parents[2] / "examples", *(folders or "ab"))
         processes.append(await asyncio.create_subprocess_exec(*command, cwd=tmp_path, stdin=PIPE, stdout=PIPE))
         return Terminal(processes[-1])
 
@@ -94,3 +96,15 @@ async def test_stopped_searches_stay_stopped_even_across_a_restart(tmp_path, sta
     output = await terminal.rest()
     assert "notes.txt:1: hay" in output
     assert "needle" not in output
+
+
+async def test_a_search_of_the_folder_that_holds_its_database_loses_nothing(tmp_path, start):
+    terminal = await start(".")
+    for number in range(6):
+        terminal.type(f"needle {number}")
+        await terminal.sees("Lines with")
+        await errandry(tmp_path / "folder_search.db", "tasks")
+    terminal.process.kill()
+    await terminal.process.wait()
+    tasks = json.loads(await errandry(tmp_path / "folder_search.db", "tasks", "--json"))
+    assert [task["status"] for task in tasks] == ["succeeded"] * 6

@@ -27,6 +27,7 @@ ERRORS = {
     "cancelled": asyncio.CancelledError,
     "stop iteration": StopIteration,
     "base": NotAnException,
+    "generator exit": GeneratorExit,
     "group": lambda: BaseExceptionGroup("both", [asyncio.CancelledError(), ValueError()]),
 }
 HOOKS = {

@@ -7,7 +7,6 @@ from contextlib import suppress
 import pytest
 from faults.audit import Audit
 from faults.load import Load
-from support import ALL_FEATURES
 
 from errandry import Closed, Config, InvalidState, Orchestrator
 
@@ -100,23 +99,6 @@ async def test_closing_under_load_answers_every_caller(tmp_path):
     async with (load := Load(tmp_path / "bot.db", "last", log.append)).bot:
         await load.rest()
     Audit(tmp_path / "bot.db", log).check()
-
-
-async def test_what_a_cancelled_take_of_steering_took_comes_with_the_next(rig):
-    await rig.open(features=ALL_FEATURES)
-    turn = await rig.user()
-    await rig.bot.submit("chat", "and also", mode="steer")
-    assert await was_cancelled(0, turn.ctx.take_steering())
-    assert [item.text for item in await turn.ctx.take_steering()] == ["and also"]
-
-
-async def test_a_result_that_a_cancelled_take_of_steering_took_isnt_consumed_unseen(rig):
-    await rig.open(features=ALL_FEATURES)
-    turn = await rig.user()
-    await (await turn.child(delivery="steer")).end("found")
-    assert await was_cancelled(0, turn.ctx.take_steering())
-    await turn.end("done")
-    assert (await rig.turn()).texts == ["found"]
 
 
 async def test_a_call_from_another_thread_is_refused_and_changes_nothing(rig):

@@ -170,6 +170,23 @@ async def test_a_write_lock_delays_every_answer_and_loses_nothing(rig):
     assert rig.said == ["still here"] and await turn.state() == "active"
 
 
+@pytest.mark.parametrize("behind", ["nothing", "a message that needs a read"])
+async def test_a_stop_signals_its_runs_at_once_and_answers_once_the_lock_is_gone(rig, behind):
+    bot = await rig.open()
+    turn = await rig.user()
+    child = await turn.child()
+    async with another_process(rig.path, "BEGIN IMMEDIATE"):
+        blocked = asyncio.create_task(turn.ctx.record("system_event", "its commit waits for the lock"))
+        calls = [] if behind == "nothing" else [bot.submit("chat", "more", idempotency_key="key")]
+        calls.append(bot.stop("chat"))
+        answers = asyncio.gather(*calls)
+        async with asyncio.timeout(30):
+            assert [await each.ctx.cancellation.wait() for each in (turn, child)] == ["stopped"] * 2
+        assert not answers.done()
+    assert len((await answers)[-1].cancelled_runs) == 1 + len(calls)
+    await blocked
+
+
 async def test_a_write_lock_that_outlasts_the_busy_timeout(tmp_path, monkeypatch):
     monkeypatch.setattr(database, "BUSY_SECONDS", 0.05)
     async with audited(tmp_path / "bot.db", "lock") as load:

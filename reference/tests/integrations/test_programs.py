@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from asyncio.subprocess import PIPE
@@ -116,3 +117,12 @@ async def test_chat_in_a_narrow_terminal(model):
         await child.dropped.wait()
     finally:
         tmux("kill-server")
+
+
+async def test_chat_ends_at_ctrl_c_while_its_input_stays_open(model, tmp_path):
+    arguments = (*CHAT, "--model", "openai-chat:scripted")
+    process = await asyncio.create_subprocess_exec(sys.executable, *arguments, stdin=PIPE, stdout=PIPE, cwd=tmp_path)
+    process.stdin.write(b"/tasks\n")
+    assert await process.stdout.readline() == b"No tasks yet.\n"
+    process.send_signal(signal.SIGINT)
+    assert await asyncio.wait_for(process.wait(), 60) == 130
