@@ -11,31 +11,58 @@ from contextlib import closing
 from errandry_spec.journal import JournalEntry
 from errandry_statemachines.trace import check_trace
 
+RECORDS = ("runs", "tasks", "events", "messages")
+
+
+def keep_what_is_deleted(path):
+    """Have the file set each deleted row aside, with the time, so that one that is pruned can still be audited."""
+    now = "(julianday('now') - 2440587.5) * 86400"
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("CREATE TABLE deleted (source, key, doc, at)")
+        for table in (*RECORDS, "history", "journal"):
+            keep = f"INSERT INTO deleted VALUES ('{table}', old.{'id' if table in RECORDS else 'seq'}, old.doc, {now})"
+            db.execute(f"CREATE TRIGGER keep_{table} AFTER DELETE ON {table} BEGIN {keep}; END")
+
 
 class Audit:
-    def __init__(self, path, log):
+    def __init__(self, path, log, retention_seconds=0):
+        self.retention_seconds = retention_seconds
         self.log = defaultdict(list)
         for position, record in enumerate(log):
             self.log[record["what"]].append(record | {"at": position})
         with closing(sqlite3.connect(path)) as db:
             assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-            self.runs, self.tasks, self.events, self.messages = (
-                {id: json.loads(doc) for id, doc in db.execute(f"SELECT id, doc FROM {table}")}
-                for table in ("runs", "tasks", "events", "messages")
-            )
+            db.execute("CREATE TABLE IF NOT EXISTS deleted (source, key, doc, at)")
+
+            def ever_stored(table, key):
+                both = f"SELECT {key}, doc FROM {table} UNION ALL SELECT key, doc FROM deleted WHERE source = ?"
+                rows = db.execute(f"{both} ORDER BY 1", [table]).fetchall()
+                assert len(dict(rows)) == len(rows), f"a key of {table} was used again"
+                return {key: json.loads(doc) for key, doc in rows}
+
+            self.runs, self.tasks, self.events, self.messages = (ever_stored(table, "id") for table in RECORDS)
+            ever_stored("history", "seq")
             self.history = [json.loads(doc) for (doc,) in db.execute("SELECT doc FROM history")]
-            rows = [row for (doc,) in db.execute("SELECT doc FROM journal ORDER BY seq") for row in json.loads(doc)]
+            rows = [row for doc in ever_stored("journal", "seq").values() for row in doc]
             self.journal = [JournalEntry(**dict(zip(JournalEntry.model_fields, row, strict=True))) for row in rows]
+            self.deleted_at = dict(db.execute("SELECT key, at FROM deleted WHERE source NOT IN ('history', 'journal')"))
         self.work = self.runs | self.tasks | self.events | self.messages
 
-    def check(self):
+    def check_a_restored_copy(self):
+        """What needs no witness of the copy's own life."""
         summary = check_trace(self.journal)
         assert summary.whole and not summary.unrouted
         assert not summary.unfinished, f"never finished: {summary.unfinished}"
         last_states = {entry.id: entry.target for entry in self.journal if entry.machine != "session"}
         assert last_states == {id: work["state"] for id, work in self.work.items()}, "rows and journal differ"
+        for id, at in self.deleted_at.items():
+            age = at - self.work[id].get("ended_at", at)
+            assert age > self.retention_seconds - 0.1, f"pruned {age} s after its end: {id}"
         self.accepted_work_is_kept()
         self.tasks_complete_once()
+
+    def check(self):
+        self.check_a_restored_copy()
         self.events_are_consumed_once()
         self.replies_are_sent_in_order()
         self.stopped_work_is_silent()

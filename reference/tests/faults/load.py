@@ -41,7 +41,7 @@ class ProviderDown(Exception):
 class Load:
     """One life of a bot. Every text is unique, so the witness can tell a repeat from a look-alike."""
 
-    def __init__(self, path, seed, witness, **options):
+    def __init__(self, path, seed, witness, config=CONFIG, **options):
         self.random = random.Random(seed)
         self.witness = witness
         self.texts = (f"{seed}/{number}" for number in count())
@@ -51,7 +51,7 @@ class Load:
             Tool(name, "A tool of the host's.", {"type": "object"}, self.tool, risky=name == "shell")
             for name in ("search", "shell")
         ]
-        self.bot = Orchestrator(path, self.agent, deliver=self.deliver, config=CONFIG, tools=tools, **options)
+        self.bot = Orchestrator(path, self.agent, deliver=self.deliver, config=config, tools=tools, **options)
 
     def tell(self, what, **facts):
         self.witness({"what": what, **facts})

@@ -1,4 +1,4 @@
-"""`kill -9`, in short. `faults.kills` has the command for a long run."""
+"""`kill -9` and other endings, in short. `faults.kills` has the command for a long run."""
 
 import json
 import os
@@ -22,6 +22,9 @@ def test_kills_under_load_and_during_recovery_break_no_promise():
     totals = kill("--kills", "40")
     assert totals["kills"] == 40
     assert totals["kills while opening"] and totals["runs lost"] and totals["delivered"]
+    assert all(
+        totals[what] for what in ("sys.exit in a handler", "copied", "operated", "tasks pruned", "backups restored")
+    )
 
 
 def test_a_kill_while_the_file_is_being_created_leaves_one_that_opens():
