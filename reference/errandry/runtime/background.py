@@ -54,10 +54,13 @@ class Strays:
         self.tasks.add(keep(task))
         task.add_done_callback(self.tasks.discard)
 
-    async def cut_off(self, seconds: float) -> None:
-        """End those that are still going after that long, whatever they catch."""
+    async def end_within(self, seconds: float) -> None:
         if self.tasks:
             await asyncio.wait(self.tasks, timeout=seconds)
+        self.cut_off()
+
+    def cut_off(self) -> None:
+        """End them now, whatever they catch."""
         for task in [task for task in self.tasks if not task.done()]:
             log.warning("%s ignored its cancellation, and is cut off", task.get_name())
             with suppress(Exception):

@@ -76,6 +76,7 @@ class Engine:
         self._deferred: list[_Deferred] = []
         self._blocked_lines: set[str | None] = set()
         self._watchers = Watchers()
+        self._writer: Steadfast | None = None
         self._timer: tuple[float, Timer] | None = None
 
     async def open(self, edges: Edges, on_host_end: Callable[[], object], *, paused: bool = False) -> None:
@@ -87,9 +88,11 @@ class Engine:
 
     def close(self) -> None:
         """Whatever isn't on disk by now is lost, as in a crash."""
-        self._writer.end()
-        self.strays.add(self._writer)
-        self._drop_everything(Closed("the orchestrator was closed"))
+        if writer := self._writer:
+            self._writer = None
+            writer.end()
+            self.strays.add(writer)
+            self._drop_everything(Closed("the orchestrator was closed"))
 
     @property
     def all_written(self) -> bool:

@@ -17,6 +17,7 @@ from errandry.runtime.background import Steadfast, log
 from errandry.runtime.edges import Edges
 from errandry.runtime.engine import Engine
 from errandry.runtime.observers import cursor_after
+from errandry.runtime.watchers import resolve
 from errandry.store import queries
 
 OVERTIME_SECONDS = 1  # past the grace period: for cancelled runs to confirm, and again for the last commit
@@ -34,7 +35,7 @@ class Life:
         self._closed: asyncio.Future[None] = self._loop.create_future()
         self._opened = AsyncExitStack()
         self._opening = background.start(self._open(commands, paused), edges.runner.context)
-        Steadfast(self._live(), self._hurry)
+        self._task = Steadfast(self._live(), self._hurry)
 
     @property
     def closing(self) -> bool:
@@ -79,6 +80,15 @@ class Life:
             self._edges.runner.host_ends = True
             self._begin_to_close(0)
             self._engine.tell(lifecycle.interrupt_runs)
+            self._loop.call_later(self._engine.config.cancel_grace_seconds + 3 * OVERTIME_SECONDS, self._give_up)
+
+    def _give_up(self) -> None:
+        """An exit raised by a signal's handler can land inside asyncio, which then never wakes some task again."""
+        self._engine.close()
+        for task in (self._opening, self._task):
+            self._engine.strays.add(task)
+        self._engine.strays.cut_off()
+        resolve([self._closed], None)
 
     async def _open(self, commands: upkeep.Commands, paused: bool) -> int:
         engine, stack = self._engine, self._opened
@@ -90,8 +100,8 @@ class Life:
             stack.push_async_callback(self._leave, remote)
         stack.push_async_callback(self._edges.observers.close)
         cursor = cursor_after(await queries.last_seq(engine.db))
-        await engine.open(self._edges, self._hurry, paused=paused)
         stack.callback(engine.close)
+        await engine.open(self._edges, self._hurry, paused=paused)
         await engine.durable()
         chores = [upkeep.serve_requests(engine, commands), *([] if paused else [upkeep.prune_hourly(engine)])]
         for chore in map(background.start, chores):
@@ -109,11 +119,11 @@ class Life:
         except Exception:
             log.exception("the orchestrator didn't close cleanly; the next opening recovers")
         finally:
-            self._closed.set_result(None)
+            resolve([self._closed], None)
         strays = self._engine.strays
         while strays.tasks and not self._host_ends.done():  # they may take their time, for as long as the host lives
             await asyncio.wait([*strays.tasks, self._host_ends], return_when=asyncio.FIRST_COMPLETED)
-        await strays.cut_off(_STRAY_SECONDS)
+        await strays.end_within(_STRAY_SECONDS)
 
     async def _drain(self, grace: float) -> None:
         engine, runner, sender = self._engine, self._edges.runner, self._edges.sender

@@ -74,7 +74,7 @@ class Node:
     async def close(self) -> None:
         """Cancel every run without a word to the engine, and give the agents a moment to clean up."""
         self.uplink.give_up()
-        await self._agents.cut_off(_CLEAN_UP_SECONDS)
+        await self._agents.end_within(_CLEAN_UP_SECONDS)
 
     def held(self) -> Iterable[str]:
         return self.runs
