@@ -15,7 +15,15 @@ _PRIVATE = {
     "raw event": "RAWEVENT",
     "reasoning": "MYREASONING",
     "data": "OPAQUEDATA",
+    "password in a URL": "pw%2Fx",
+    "password in a query": "hunter2",
+    "key": "sk-" + "q7Zk2Vd9Lm4Xw8Rt1Bn6Hc3J",  # in two parts, for secret scanners
 }
+_ORDINARY = [
+    "Some models write <think> before they answer, and this sentence goes on.",
+    "raw=input(); password = get_password()",
+    "class HTTPSConnectionPoolXMLRPCRequestHandlerAWSS3BucketIAMPolicyFactoryBean",
+]
 
 
 async def record_private_rows(turn: Turn) -> None:
@@ -23,14 +31,18 @@ async def record_private_rows(turn: Turn) -> None:
         "parts": [{"image": f"data:image/png;base64,{_PRIVATE['base64']}"}, {"reasoning": _PRIVATE["reasoning"]}],
         "link": f"https://files.example/a.png?X-Amz-Signature={_PRIVATE['signature']}",
         "raw_event": {"body": _PRIVATE["raw event"]},
+        "database": f"postgres://app:{_PRIVATE['password in a URL']}@host",
+        "meeting": f"https://meet.example/j/1?pwd={_PRIVATE['password in a query']}",
+        "environment": f"OPENAI_API_KEY={_PRIVATE['key']}",
         "finding": "the visible finding",
     }
     await turn.ctx.record("reasoning_summary", _PRIVATE["reasoning"])
     await turn.ctx.record("assistant_message", json.dumps({"inner": json.dumps(nested)}), data=_PRIVATE["data"])
+    await turn.ctx.record("assistant_message", "\n".join(_ORDINARY))
 
 
 def expect_redacted(what: str, text: str) -> None:
-    expect_in(what, text, "the visible finding")
+    expect_in(what, text, "the visible finding", *_ORDINARY)
     expect_not_in(what, text, *_PRIVATE.values())
 
 
@@ -67,7 +79,7 @@ async def forbidden_ids_look_unknown(kit: Kit) -> None:
 
 @case("ACCESS-3", tags=["S15.10"])
 async def history_is_redacted(kit: Kit) -> None:
-    """A child's rows hold reasoning, a raw event, a data URL and a signed URL, deep in JSON."""
+    """A child's rows hold secrets, reasoning, a raw event and private URLs, deep in JSON, beside prose and code."""
     parent, child = await kit.parent_with_running_child()
     await record_private_rows(child)
     expect_redacted("the history", json.dumps(await parent.calls("sessions_history", session_id=child.session)))

@@ -4,6 +4,7 @@ cd reference/tests && python -m faults.hostile
 """
 
 import asyncio
+import itertools
 import json
 import tempfile
 import time
@@ -44,9 +45,28 @@ UNITS = [
         "?" + "a" * 40,
         "字",
     ],
+    *[
+        "token=",
+        "password=a(",
+        'secret="',
+        "key ",
+        "pwd: a ",
+        "secret" + " " * 50,
+        "token: a|",
+        "?pwd=%41&",
+        "a/?pwd=%41 ",
+    ],
+    *["sk-", "sk-word-", "1234567:", "Bearer ", "authorization:", "cookie: a=", 'cookie:a="', "curl ", "mysql -p "],
+    *["://a:b", "://a:" + "/" * 60 + "@ ", "://a:b@", "a:@tcp(", "a:", "machine a login ", "docker login -p"],
+    *["-----BEGIN PRIVATE" + " KEY-----" + tail for tail in ("", " " * 200, "\\" * 200, "a " * 100, "A" * 20 + "\n")],
+    *["a <think> ", "a </think> ", ".</think>", '"<think>"', "'" + "{.}" * 12 + "<think>" + "\\n" * 19],
+    *["raw=[", "raw=A(a=", "raw=[a] ", "thinking={}", '({"type":"thinking"', "(" * 50 + 'type="thinking")' * 50],
     "An ordinary sentence, with a link to https://example.com/a?b=c. ",
     json.dumps({"id": 1, "body": json.dumps({"text": "an ordinary result"})}),
 ]
+# Each of these comes once, before a unit, so that one match has the whole text to run through.
+OPENINGS = ["password=", 'password="', "://a:", "Cookie: a=", "sk-", "<think>", "-----BEGIN PRIVATE" + " KEY-----"]
+FILLINGS = ["a", "aB1", " ", "\\", "a.", "@", "{"]
 SCHEMA = {
     "type": "object",
     "properties": {"rows": {"type": "array", "items": {"type": "integer"}}},
@@ -67,9 +87,9 @@ CALLS = {
 }
 
 
-def redaction_seconds(unit, chars):
+def redaction_seconds(unit, chars, opening=""):
     """With the cap on scanned text lifted, since it would hide the growth."""
-    text, times = unit * (chars // len(unit)), []
+    text, times = opening + unit * (chars // len(unit)), []
     with patch.object(redaction, "MAX_SCANNED_CHARS", chars):
         for _ in range(2):
             began = time.process_time()
@@ -94,6 +114,8 @@ async def main():
     print("Redaction of 32,768 characters, and of ten times that")
     for unit in UNITS:
         show(ascii(unit[:30]), redaction_seconds(unit, 32_768), redaction_seconds(unit, 327_680))
+    for opening, unit in itertools.product(OPENINGS, FILLINGS):
+        show(ascii(opening + unit * 3), *(redaction_seconds(unit, chars, opening) for chars in (32_768, 327_680)))
     print("A call with 10,000 members, and with ten times that")
     with tempfile.TemporaryDirectory() as folder:
         rig = Rig(Path(folder, "bot.db"))

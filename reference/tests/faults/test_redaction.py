@@ -1,17 +1,19 @@
-"""What crosses sessions has no reasoning, raw event, base64 or signed URL, at any depth; the rest survives."""
+"""What crosses sessions has no secret, reasoning, raw event, base64 or signed URL, at any depth; the rest survives."""
 
 import base64
 import hashlib
 import json
 import random
+import textwrap
 from datetime import UTC, datetime
 from urllib.parse import quote
 
 import pytest
+from faults import hostile, redaction_rates
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from errandry import Item
+from errandry import Item, Orchestrator
 from errandry.tools.redaction import MAX_SCANNED_CHARS, clean, safe_rows, transcript
 
 SECRET = "s3cr3t"
@@ -54,7 +56,7 @@ URLS = [
     f"https://chat.example/api/webhooks/123/{SECRET}",
     f"https://img.example/s--{SECRET}ab--/a.jpg",
     f"https://proxy.example/?url={quote(f'https://a.example/x?sig={SECRET}', safe='')}",
-    f"postgres://bot:{SECRET}@db.example/main",
+    f"https://proxy.example/?to={quote(f'postgres://bot:{SECRET}@db.example', safe='')}",
     f"files.example/get?token={SECRET}",
     f"blob:https://app.example/{SECRET}",
     f"https://a.example/d/eyJhbGciOiJIUzI1NiJ9.eyJleHAiOjE3fQ.{SECRET}",
@@ -71,6 +73,76 @@ TEXTS = [
     f"ThinkingBlock(signature='x', thinking='{SECRET}', type='thinking')",
     f"Message(content='hi', reasoning_content=\"it's {SECRET}\")",
     f"Update(raw_event=Event(user='{SECRET}'))",
+    f"Update(raw_event=Event('{SECRET}'))",
+    f"Update(id=1, raw='{SECRET}')",
+    f"well <think> {SECRET} </think> done",
+    f"好的<think>想 {SECRET} 想</think>答案",
+    f"<think>\nThe `</think>` tag ends this. {SECRET}\n</think>",
+    f"The <think> tag, as in: <think>{SECRET}</think>",
+    f"[THINK]{SECRET}[/THINK]",
+]
+# Tokens are put together here, so that no secret scanner takes this file for a leak.
+KEY = "q7Zk2Vd9" + "Lm4Xw8Rt" + "1Bn6Hc3J" + "y5Fp0GsA"
+PEM = "-----BEGIN RSA PRIVATE" + " KEY-----\n{}\n-----END RSA PRIVATE" + " KEY-----"
+# A secret, and the places where it goes and all else stays.
+SECRETS = {
+    "pw%2Fx": ["postgres://app:{}@host", "redis://:{}@host:6379/0", "https://a.example/j/1?pwd={}&lang=en"],
+    "p@ss": ["postgres://app:{}@host/db?notify=ann@example.com", "app:{}@tcp(db:3306)/shop"],
+    "a/b#c": ["amqp://app:{}@host"],
+    "swordfish": [
+        *["DB_PASSWORD={}", "password: {}", "password = {}", "db.password={}", "?pwd={}", "MY_TOKEN={} make"],
+        *["host=db password={} sslmode=require", "Server=db;Pwd={};Encrypt=true", "<password>{}</password>"],
+        *['login(password="{}")', "'passwd' => '{}',", 'secret: str = "{}"', "- name: DB_PASSWORD\n  value: {}"],
+        *["run --password {} --force", "run --password={}", "curl -u ann:{} a.example", "mysql -u root -p{} shop"],
+        *["sshpass -p {} ssh host", "CREATE USER a IDENTIFIED BY '{}';", "Authorization: Bearer {}"],
+    ],
+    "my.pass.word": ["DB_PASSWORD={}", "?pass={}&user=ann"],
+    "SuperSecretPass": ["password={}", "password: {}"],
+    "s3cr3t": ['{{"token": "{}"}}'],
+    "correct horse battery": ['passphrase = "{}"'],
+    "hunter2": ["my password is {}, I think", "password: {} # old", "password: |\n  {}\nuser: ann"],
+    "sid=abc; theme=dark": ["Cookie: {}", "curl -H 'Cookie: {}' a.example"],
+    KEY: ["token: {}", "MAPS_KEY={}", "X-Api-Key: {}", "use Bearer {} here", "https://{}@code.example/a.git"],
+    "sk-" + "abc123": ["OPENAI_API_KEY={}"],
+    "sk-" + KEY: ["OPENAI_API_KEY={}", "try {}.", "(key {})"],
+    "ghp" + "_" + KEY: ["try `{}`"],
+    "AKIA" + KEY[:16].upper(): ["id {} failed"],
+    "\n".join(textwrap.wrap(BLOB, 64)): [PEM],
+    BLOB[:30]: [PEM.partition("\n-----END")[0]],
+}
+MENTIONS = [
+    "Models such as this one emit <think> before they answer, and the rest of this text matters.",
+    "Strip everything up to </think> from the reply.",
+    "Reasoning sits between <think> and </think>, so drop it.",
+    "Use `<think>` to open and `</think>` to close. The <thinking> tag is similar.",
+    "What does <think> do? And </think>?",
+    "<think> marks the start. </think> ends it.",
+    "The format is <think>...</think> and then the answer",
+    "模型会先输出<think>标签，然后是</think>标签。",
+    'answer = re.sub(r"<think>.*?</think>", "", text).split("</think>")[-1]',
+    'prompt = f"<think>\\n{thought}\\n</think>" if text.startswith("<think>") else text',
+    "text.replace(/<think>[\\s\\S]*?<\\/think>/g, '')",
+]
+CODE = [
+    "raw=input()\nprint(raw)",
+    'raw=input("Name: ")\nraw=b"abc"\nparse(raw=f(x), b64=base64.b64encode(data), thinking=options["thinking"])',
+    'create(thinking={"type": "enabled", "budget_tokens": 1024}, reasoning=Reasoning(effort="high"))',
+    'parts.append({"type": "thinking", "thinking": part.text})',
+    'parse(raw=[line.split(",") for line in lines])',
+    "class HTTPSConnectionPoolXMLRPCRequestHandlerAWSS3BucketIAMPolicyFactoryBean(Base): ...",
+    "class TestIfAUserCanLogInToAnAppOnAMacOrAPCAndIsOKToGoOnToTheNextStepOfIt: ...",
+    "src/Main/UI/XMLHTTPRequestFactoryBeanImpl/AWS/S3/IAMRolePolicyAttachmentV2/README",
+    'password = get_password()\ntoken: str\napi_key = os.environ["API_KEY"]\nself.password = password',
+    "def login(user: str, password: str | None = None, private_key: Ed25519PrivateKey = None): ...",
+    "connect(password=password, token=self.token, secret=config.secret, api_key=key)",
+    'password = input("Password: ") or getpass("Password: ")',
+    'headers = {"Authorization": f"Bearer {token}"}',
+    "API_KEY=${API_KEY} PASSWORD=$PASSWORD TOKEN=<your token> SECRET=$(cat file) PWD=/home/ann",
+    "postgres://app:${PASSWORD}@host and https://api.example/?token={token} and http://host:8080/@ann",
+    '{"max_tokens": 1024, "next_page_token": "q7Zk2Vd9Lm4Xw8Rt", "key": "PROJ-1234", "password": null}',
+    "password: The password to log in with. Pass the --password option, or ask the bearer of the token.",
+    "npm_config_user_agent_string and sk-learn-compatible-estimators",
+    "if line == '-----BEGIN RSA PRIVATE" + " KEY-----': start()",
 ]
 ORDINARY = [
     'It\'s 5" wide (roughly), isn\'t it? She said "yes" :) [1] and my reasoning: it fits.',
@@ -113,7 +185,42 @@ def test_a_url_goes_from_prose_and_takes_nothing_with_it(frame):
         assert clean(frame.format(url)) == frame.format("[removed]"), url
 
 
-@pytest.mark.parametrize("text", ORDINARY)
+@pytest.mark.parametrize(("secret", "place"), [(secret, place) for secret in SECRETS for place in SECRETS[secret]])
+def test_a_secret_goes_and_takes_nothing_with_it(secret, place):
+    text, expected = place.format(secret), place.format("[removed]")
+    assert clean(text) == clean(expected) == expected
+    for wrap in (WRAPPINGS["json"], WRAPPINGS["repr"]):
+        assert clean(wrap(wrap(text))) == wrap(wrap(expected))
+
+
+def test_a_token_needs_no_spaces_around_it():
+    assert clean(f"密钥sk-{KEY}，谢谢") == "密钥[removed]，谢谢"
+
+
+def test_json_with_a_secret_stays_json():
+    cleaned = clean(json.dumps({"password": 12345678, "apiKey": 'a"b', "note": "password=", "user": "ann"}))
+    assert json.loads(cleaned) == {"password": "[removed]", "apiKey": "[removed]", "note": "password=", "user": "ann"}
+
+
+@pytest.mark.parametrize("opening", hostile.OPENINGS)
+def test_one_long_value_takes_linear_time(opening):
+    for unit in hostile.FILLINGS:
+        small, large = (hostile.redaction_seconds(unit, chars, opening) for chars in (2048, 32_768))
+        assert large < small * 80 + 0.07, unit
+
+
+def test_the_measurement_counts_what_changes_and_what_leaks(tmp_path):
+    (tmp_path / "a.md").write_text("Plain words.\n")
+    (tmp_path / "b.py").write_text('user = "ann"\npassword = "hunter2"\n')
+    total, changed, passages = redaction_rates.changes([tmp_path])
+    assert total == {"files": 2, "lines": 3, "characters": 39}
+    assert changed == {"files": 1, "lines": 1, "characters": len("hunter2")}
+    kinds = {"key": ([lambda chance: KEY], ["token={}", "id={}"])}
+    assert redaction_rates.leaks(kinds, passages, repeats=2) == ({"key": 4}, {("key", 0, "id={}"): 2})
+    assert not redaction_rates.leaks(redaction_rates.TUNING, passages, repeats=2)[1]
+
+
+@pytest.mark.parametrize("text", [*ORDINARY, *MENTIONS, *CODE])
 def test_ordinary_text_survives_exactly(text):
     for wrapped in [text, *(wrap(text) for wrap in WRAPPINGS.values())]:
         assert clean(wrapped) == wrapped
@@ -164,6 +271,32 @@ def test_any_text_gives_rows_that_can_be_stored(text):
     [row] = json.loads(json.dumps(safe_rows([item], 1000), ensure_ascii=False).encode())
     assert len(row["text"]) <= 1000
     assert len(transcript([item], 100).encode().decode()) <= 100
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("postgres://app:pw%2Fx@host", "postgres://app:[removed]@host"),
+        ("https://meet.example/j/1?pwd=hunter2", "https://meet.example/j/1?pwd=[removed]"),
+        ("OPENAI_API_KEY=sk-" + KEY, "OPENAI_API_KEY=[removed]"),
+        *((text, text) for text in (MENTIONS[0], MENTIONS[1], CODE[0], CODE[5], CODE[6], CODE[8])),
+    ],
+)
+async def test_an_agent_reads_its_childs_history(tmp_path, text, expected):
+    read = []
+
+    async def agent(ctx):
+        if ctx.kind == "subagent":
+            return text
+        child = await ctx.call("agent_spawn", {"task": "work", "notify": "silent"})
+        await ctx.call("agent_wait", {"task_id": child["task_id"]})
+        read.append(await ctx.call("sessions_history", {"session_id": child["child_session_id"]}))
+        return "done"
+
+    async with Orchestrator(tmp_path / "bot.db", agent) as bot:
+        await bot.submit("chat", "hello")
+        await bot.idle()
+    assert read[0]["messages"][-1]["text"] == expected
 
 
 async def test_nothing_private_crosses_sessions(rig):
