@@ -66,7 +66,7 @@ UNITS = [
 ]
 # Each of these comes once, before a unit, so that one match has the whole text to run through.
 OPENINGS = ["password=", 'password="', "://a:", "Cookie: a=", "sk-", "<think>", "-----BEGIN PRIVATE" + " KEY-----"]
-FILLINGS = ["a", "aB1", " ", "\\", "a.", "@", "{"]
+FILLINGS = ["a", "ABCDEFGHIJKLMNOP", "aB1", " ", "\\", "a.", "@", "{"]
 SCHEMA = {
     "type": "object",
     "properties": {"rows": {"type": "array", "items": {"type": "integer"}}},

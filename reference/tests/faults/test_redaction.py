@@ -141,6 +141,10 @@ CODE = [
     "postgres://app:${PASSWORD}@host and https://api.example/?token={token} and http://host:8080/@ann",
     '{"max_tokens": 1024, "next_page_token": "q7Zk2Vd9Lm4Xw8Rt", "key": "PROJ-1234", "password": null}',
     "password: The password to log in with. Pass the --password option, or ask the bearer of the token.",
+    "_REQUESTCANCELEXTERNALWORKFLOWEXECUTIONINITIATEDEVENTATTRIBUTES.fields",
+    'block = {"type": "thinking", "thinking": item.get("text", "")}',
+    "{password:!0,range:!0,getKey:oi,filterStrings:ri,perPage:100}",
+    "DIGEST_KEY = '1.2.840.113549.1.9.4' and --secret=projects/shop/secrets/db/versions/2",
     "npm_config_user_agent_string and sk-learn-compatible-estimators",
     "if line == '-----BEGIN RSA PRIVATE" + " KEY-----': start()",
 ]

@@ -29,7 +29,7 @@ _QUOTED = re.compile(
     FLAGS,
 )
 # It ends at white space, a quote or a closing tag, or where the next field of a query or a connection string starts.
-_BARE = re.compile(r"""(?:(?![&;,]\w[\w\ ]{1,30}=|</\w{1,40}>)[^\s"'`\\\x80-\U0010ffff])++""", FLAGS)
+_BARE = re.compile(r"""(?:(?![&;,]\w[\w\ ]{1,30}=|,[a-z]{3,30}:|</\w{1,40}>)[^\s"'`\\\x80-\U0010ffff])++""", FLAGS)
 
 # These hold secrets and little else. A parser has tokens and a table has keys too, so those must look generated.
 _SURE_NAME = re.compile(
@@ -48,9 +48,10 @@ _PUBLIC_NAME = re.compile(
 )
 _NO_VALUE = re.compile(
     rf"""{PLACEHOLDER} | \W*+$ | https?:// | -----BEGIN
-    | (?:~|\.{{0,2}})(?-i:/[A-Z]?[a-z._-]++(?:/[A-Z]?[a-z0-9._-]*+)*+)$  # a path
+    | (?-i:(?:~|\.{{0,2}}|[a-z]{{3,}}+(?=/[^/]*+/))/[A-Z]?[a-z._-]++(?:/[A-Z]?[a-z0-9._-]*+)*+)$  # a path
+    | \d++(?:\.\d++){{3,}}+$  # an address or an object identifier
     | (?:none|null|nil|undefined|true|false|yes|no|on|off|[01]|str|string|bytes|int|number|bool|boolean|any|object
-        |optional|options?|flags?|required|value|default|[a-z]{{1,5}}(?:8|16|32|64|256))$""",
+        |optional|options?|flags?|required|value|default|file|path|username|[a-z]{{1,5}}(?:8|16|32|64|256))$""",
     FLAGS,
 )
 _CONSTANT = re.compile(r"[A-Z]++(?:_[A-Z]++)++")

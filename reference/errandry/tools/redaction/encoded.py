@@ -21,7 +21,13 @@ _URL_OR_BASE64 = re.compile(
     FLAGS,
 )
 _PIECE = re.compile(r"[a-zA-Z0-9+]+")
-_DIGEST_OR_NUMBER = re.compile(r"[0-9A-F]{64}|[0-9A-F]{96}|[0-9A-F]{128}|0[xXbB][0-9A-Fa-f_]+")
+_LOOKALIKE = re.compile(
+    r"""
+    [0-9A-F]{64} | [0-9A-F]{96} | [0-9A-F]{128} | 0[xXbB][0-9A-Fa-f_]+  # a digest or a number
+    | (?!.*AAAA)[A-Z_]+ | _Z[A-Z0-9]\w+ | (?>.*?ABCDEFGHIJKLMNOP).*  # a constant, a C++ symbol or an alphabet
+    """,
+    re.VERBOSE,
+)
 _BLOB_IN_URL = re.compile(r"[\w+/%-]{256,}", re.ASCII)
 
 
@@ -42,7 +48,7 @@ def _unless_encoded(match: re.Match[str]) -> str:
 def _is_encoded(run: str) -> bool:
     """Base64 is about half capitals, and has few separators or words. A path, a name or a hash isn't."""
     longest = max(map(len, _PIECE.findall(run)), default=0)
-    if longest < 16 or _DIGEST_OR_NUMBER.fullmatch(run) or "ABCDEFGHIJKLMNOP" in run or is_words(run):
+    if longest < 16 or _LOOKALIKE.fullmatch(run) or is_words(run):
         return False
     capitals, small = sum(map(str.isupper, run)), sum(map(str.islower, run))
     return (run.endswith("=") and longest >= 60) or (capitals * 3 >= max(small, 1) and (small > 0 or longest >= 60))

@@ -38,9 +38,10 @@ _LITERAL = re.compile(
     rf"""
     (?P<setting> ["']?\b(?:type|effort|display|m(?:edia|ime)_?type)["']?\s*+[:=]\s*+f?(?:{_STRING})
         | (?P<quote>["'])(?: enabled|disabled|adaptive|auto|none|minimal|low|medium|x?high|max|concise|detailed
-            |\.\.\.|\{{[\w.]{{1,40}}\}}|(?:\\n|\ )*+ )(?P=quote)
+            |reasoning(?:_effort|_content)?|thinking|\.\.\.|\{{[\w.]{{1,40}}\}}|(?:\\n|\ )*+ )(?P=quote)
         | \b\d )
     | ["']\w{{1,40}}["']\s*+: | (?<=[\w)\]])\[(?:"[^"\n]{{0,40}}"|'[^'\n]{{0,40}}'|\d++)\]  # a key, or a subscript
+    | \.(?:get|pop)\((?:{_STRING})
     | (?P<text>{_STRING})
     """,
     FLAGS,

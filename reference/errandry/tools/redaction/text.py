@@ -7,7 +7,7 @@ FLAGS = re.ASCII | re.IGNORECASE | re.DOTALL | re.VERBOSE  # ASCII, since CJK te
 IN_URL = r"""[^\s"<>`\u3000-\u303f\uff01-\uff0f\uff1a-\uff1f]"""
 # What a template, a manual or a mask puts in the place of a value.
 PLACEHOLDER = r"""(?:
-    \$?\{\{?\ ?[\w.\[\]'"():\ -]{0,60}\} | \$\{ | \$\( | \$(?-i:[A-Z_]++|[a-z_]++)(?![\w!@\#$%^*+=]) | \$\d\b
+    \$?\{\{?\ ?[\w.\[\]'"():\ -]{0,60}\} | <?\$\{ | \$\( | \$(?-i:[A-Z_]++|[a-z_]++)(?![\w!@\#$%^*+=]) | \$\d\b
     | %[srd]\b | %\(\w{1,40}\) | %(?-i:[A-Z_]{3,40})% | <[a-z][a-z\ _-]{0,40}> | \[removed | \.\.\. | … | \*\*\*
     | x{3,40}\b | your[_\ -]
 )"""
