@@ -18,7 +18,7 @@ from urllib.parse import quote
 
 from errandry.tools.redaction import MAX_SCANNED_CHARS, clean
 
-TEXT_FILE = re.compile(r"(.*\.(py|js|ts|pm|pod|md|rst|txt|[1-8])|README|METADATA|LICENSE|copyright)(\.gz)?")
+TEXT_FILE = re.compile(r"(.*\.(py|h|js|ts|pm|pod|md|rst|txt|[1-8])|README|METADATA|LICENSE|copyright)(\.gz)?")
 ALNUM, UPPER, HEX = string.ascii_letters + string.digits, string.ascii_uppercase + string.digits, "0123456789abcdef"
 WORDS = ["marble", "otter", "violin", "harbour", "cactus", "pepper", "lantern", "walrus", "meadow", "copper"]
 

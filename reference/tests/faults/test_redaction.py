@@ -145,6 +145,9 @@ CODE = [
     'block = {"type": "thinking", "thinking": item.get("text", "")}',
     "{password:!0,range:!0,getKey:oi,filterStrings:ri,perPage:100}",
     "DIGEST_KEY = '1.2.840.113549.1.9.4' and --secret=projects/shop/secrets/db/versions/2",
+    'Buffer.from(body, isBase64 ? "base64" : "utf-8"); switch (a) { case "base64": { f("x") } }',
+    "n.implicitKey=!1,!p&&!f&&N(t);r.password=null,t.at(-1)",
+    "name:passwd:uid:gid and --passwd=FICHIER and sk-ssh-ed25519-cert-v01@openssh.com",
     "npm_config_user_agent_string and sk-learn-compatible-estimators",
     "if line == '-----BEGIN RSA PRIVATE" + " KEY-----': start()",
 ]

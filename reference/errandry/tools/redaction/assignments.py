@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from errandry.tools.redaction.text import FLAGS, PLACEHOLDER, REMOVED, digit_switches, is_random, is_words
 
+# It finds the last word of a name, which is quick. `_assignment` reads back for the rest.
 _NAME_AND_SIGN = re.compile(
     r"""
     (?=[ackpst])(?:pass(?:word|wd|phrase|code)?|pwd?|psk|secret|token|key(?:_base)?|auth(?:orization)?|credentials?)
@@ -29,7 +30,9 @@ _QUOTED = re.compile(
     FLAGS,
 )
 # It ends at white space, a quote or a closing tag, or where the next field of a query or a connection string starts.
-_BARE = re.compile(r"""(?:(?![&;,]\w[\w\ ]{1,30}=|,[a-z]{3,30}:|</\w{1,40}>)[^\s"'`\\\x80-\U0010ffff])++""", FLAGS)
+_BARE = re.compile(
+    r"""(?:(?![&;,]\w[\w\ ]{1,30}=|,[a-z]{3,30}:|</\w{1,40}>)(?:[^\s"'`\\\x80-\U0010ffff]|\\++/))++""", FLAGS
+)
 
 # These hold secrets and little else. A parser has tokens and a table has keys too, so those must look generated.
 _SURE_NAME = re.compile(
@@ -46,10 +49,11 @@ _PUBLIC_NAME = re.compile(
     _?(?:token|key)$ | (?:^|_)(?:no|ask|is|has|use)_[a-z]++$""",
     FLAGS,
 )
+# What may follow a secret's name and be no secret.
 _NO_VALUE = re.compile(
-    rf"""{PLACEHOLDER} | \W*+$ | https?:// | -----BEGIN
+    rf"""{PLACEHOLDER} | [\W_]*+$ | (?:![01]|null)[,;)}}] | \[\d++, | https?:// | -----BEGIN
     | (?-i:(?:~|\.{{0,2}}|[a-z]{{3,}}+(?=/[^/]*+/))/[A-Z]?[a-z._-]++(?:/[A-Z]?[a-z0-9._-]*+)*+)$  # a path
-    | \d++(?:\.\d++){{3,}}+$  # an address or an object identifier
+    | \d++(?:\.\d++)++$  # a version, an address or an object identifier
     | (?:none|null|nil|undefined|true|false|yes|no|on|off|[01]|str|string|bytes|int|number|bool|boolean|any|object
         |optional|options?|flags?|required|value|default|file|path|username|[a-z]{{1,5}}(?:8|16|32|64|256))$""",
     FLAGS,
@@ -104,6 +108,8 @@ def _assignment(found: re.Match[str]) -> _Assignment | None:
     words = _WORD_BREAK.sub("_", name).lower()
     if not _SECRET_NAME.search(words) or _PUBLIC_NAME.search(words):
         return None
+    if lead.endswith(":") and found["sign"] == ":":  # a field in the middle of `name:passwd:uid`
+        return None
     return _Assignment(lead, name, words, found["sign"], bool(found["loose"]) and name[0] != "-")
 
 
@@ -140,14 +146,17 @@ def _may_be_secret(assignment: _Assignment, value: str) -> bool:
 
 def _is_bare_secret(assignment: _Assignment, bare: re.Match[str]) -> bool:
     """Without quotes, a value may also be code, or the start of a sentence."""
-    value = bare[0].rstrip(_PUNCTUATION)
-    if _NO_VALUE.match(bare[0]) or not _may_be_secret(assignment, value) or _is_code(assignment, bare[0]):
+    whole = bare[0].replace("\\", "")  # JSON may escape a slash
+    value = whole.rstrip(_PUNCTUATION)
+    if _NO_VALUE.match(whole) or not _may_be_secret(assignment, value) or _is_code(assignment, whole):
         return False
+    if assignment.name[0] == "-" and value.isalpha() and value.isupper() and len(value) < 12:
+        return False  # as in the usage line `--passwd=FILE`
     if assignment.is_setting:
         return assignment.name.isupper() or not _is_label(assignment, value)
     if not is_words(value) or _has_letters_and_digits(value):
         return len(value) >= 4
-    if value != bare[0] or _is_variable(assignment, value):
+    if value != whole or _is_variable(assignment, value):
         return False
     return assignment.sign == "=" or bool(_END_OF_SETTING.match(bare.string, bare.end()))
 

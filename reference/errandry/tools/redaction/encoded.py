@@ -23,7 +23,7 @@ _URL_OR_BASE64 = re.compile(
 _PIECE = re.compile(r"[a-zA-Z0-9+]+")
 _LOOKALIKE = re.compile(
     r"""
-    [0-9A-F]{64} | [0-9A-F]{96} | [0-9A-F]{128} | 0[xXbB][0-9A-Fa-f_]+  # a digest or a number
+    [0-9A-F]{64} | [0-9A-F]{96} | [0-9A-F]{128} | 0[xXbB][0-9A-Fa-f_]+ | [0-9]+=?  # a digest or a number
     | (?!.*AAAA)[A-Z_]+ | _Z[A-Z0-9]\w+ | (?>.*?ABCDEFGHIJKLMNOP).*  # a constant, a C++ symbol or an alphabet
     """,
     re.VERBOSE,

@@ -21,7 +21,8 @@ _PRIVATE_KEY = rf"""
 _STRING = r""" "(?:[^"\\\n]++|\\.?)*+"? | '(?:[^'\\\n]++|\\.?)*+'? """
 # A `repr` names a class and then its fields. Any other call is code.
 _OBJECT = r"""(?:\w{1,40}\.){0,4}(?-i:_?[A-Z]\w{0,80}+|namespace|dict)\((?:\s*+\w{1,80}+=|[\[{]|["'])"""
-_STATEMENT = re.compile(r"""(?m)(?:^[ \t]*|[;`] ?)raw=\Z""")
+# These look like a key, but are an assignment, a branch of a conditional, or a label in a `switch`.
+_STATEMENT = re.compile(r"""(?:(?:^[ \t]*|[;`] ?)raw=|(?:\?|\bcase) ?["']\w+["']\s*:\s*)\Z""", re.MULTILINE)
 _TOKEN = re.compile(
     rf"""
     (?P<mark> ["']?\b(?:
@@ -61,7 +62,7 @@ def without_payloads(text: str, rest: str, clean: Callable[[str], str]) -> str:
         kind, start = token.lastgroup, token.start()
         kept.append(text[position:start])
         position = token.end()
-        if kind == "key" and (opened or not _STATEMENT.search(text, max(0, start - 40), position)):
+        if kind == "key" and not _is_statement(token, in_brackets=bool(opened)):
             end = _end_of_value(text, position, 0)
             is_private = _is_data(text[position:end], is_raw=bool(token["raw"]))
             kept.append(f'"{REMOVED}": null' if is_private else text[start:end])
@@ -87,6 +88,12 @@ def without_payloads(text: str, rest: str, clean: Callable[[str], str]) -> str:
     if opened and any(mark in rest for mark in _LATE_MARKS):  # an object's type may come after its text
         kept[opened[0][0] :] = [REMOVED]
     return "".join(kept)
+
+
+def _is_statement(key: re.Match[str], in_brackets: bool) -> bool:
+    if in_brackets and key[0] == "raw=":  # a field of a `repr` that is spread over lines
+        return False
+    return bool(_STATEMENT.search(key.string, max(0, key.start() - 40), key.end()))
 
 
 def _is_data(value: str, is_raw: bool = False) -> bool:

@@ -22,7 +22,7 @@ _PRIVATE_KEY = re.compile(
 _PREFIXED = re.compile(
     r"""
     (?<![A-Za-z0-9_])(?:
-        (?: sk- | [sr]k_(?:live|test)_ | whsec_ | gsk_ | xai- | pplx- | r8_ | hf_ | nvapi- | tvly-
+        (?: sk-(?!ssh-|ecdsa-) | [sr]k_(?:live|test)_ | whsec_ | gsk_ | xai- | pplx- | r8_ | hf_ | nvapi- | tvly-
         | gh[pousr]_ | github_pat_ | gl(?:pat|rt|dt|ptt)- | npm_ | pypi- | dckr_pat_ | ATATT
         | xox[a-z][-.] | xapp- | SG\.[\w-]{16,32}\. | \d{6,12}:(?=AA) | ntn_ | lin_api_
         | AIza | ya29\. | GOCSPX- | do[opr]_v1_ | dapi | hv[sb]\. | shp(?:at|ca|pa|ss)_ | sbp_ | AGE-SECRET-KEY-
