@@ -164,7 +164,9 @@ def rows(folder):
     for path in sorted(Path(folder).rglob("*")):
         if TEXT_FILE.fullmatch(path.name) and path.is_file() and "site-packages" not in path.relative_to(folder).parts:
             data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-            text = data.decode(errors="replace").replace("\0", "")
+            if b"\0" in data:  # a shared library's name may end in a digit, as a manual page's does
+                continue
+            text = data.decode(errors="replace")
             yield path, re.findall(rf"(?s).{{1,{MAX_SCANNED_CHARS - 1}}}(?:\n|\Z)|.{{1,{MAX_SCANNED_CHARS}}}", text)
 
 

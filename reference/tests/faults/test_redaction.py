@@ -148,6 +148,7 @@ CODE = [
     'Buffer.from(body, isBase64 ? "base64" : "utf-8"); switch (a) { case "base64": { f("x") } }',
     "n.implicitKey=!1,!p&&!f&&N(t);r.password=null,t.at(-1)",
     "name:passwd:uid:gid and --passwd=FICHIER and sk-ssh-ed25519-cert-v01@openssh.com",
+    "Load the library identified by 'name'.",
     "npm_config_user_agent_string and sk-learn-compatible-estimators",
     "if line == '-----BEGIN RSA PRIVATE" + " KEY-----': start()",
 ]
@@ -202,6 +203,14 @@ def test_a_secret_goes_and_takes_nothing_with_it(secret, place):
 
 def test_a_token_needs_no_spaces_around_it():
     assert clean(f"密钥sk-{KEY}，谢谢") == "密钥[removed]，谢谢"
+
+
+@pytest.mark.parametrize(
+    "text", ["raw=", "mysql -p", "--password", "Password: ", "key_secret='", "x<think>", "{</think>x"]
+)
+def test_the_end_of_one_string_does_not_reach_into_the_next(text):
+    whole = json.dumps({"a": text, "b": "after"})
+    assert clean(whole) == whole
 
 
 def test_json_with_a_secret_stays_json():

@@ -29,8 +29,16 @@ def clean(text: str, nesting: int = 0) -> str:
     text, rest = mend(text[:MAX_SCANNED_CHARS]), text[MAX_SCANNED_CHARS:]
     text = without_private_keys(text)  # first, since a key may be spread over many strings
     text = without_payloads(text, rest, lambda string: clean(string, nesting + 1))
-    text = without_signed_links(without_media(without_thoughts(text, rest)))
-    return without_base64(without_secrets(text))
+    if rest or not _is_json(text):  # JSON's strings are clean by now, and a tag in one has no hold on the next
+        text = without_thoughts(text, rest)
+    return without_base64(without_secrets(without_signed_links(without_media(text))))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return text.startswith(("{", "[")) and bool(json.loads(text))
+    except (ValueError, RecursionError):
+        return False
 
 
 def safe_rows(items: Iterable[Item], room: int, row_chars: int = MAX_ROW_CHARS) -> list[dict[str, Any]]:

@@ -18,7 +18,7 @@ _NAME_AND_SIGN = re.compile(
         | ["']?\]?[ \t]{0,40}+(?: (?::\ ?[\w\[\]|&.\ ]{1,30}?\ )?=(?![=~])>? | :=?(?!:) | ： )[ \t]{0,40}+
             (?:[|>]-?\r?\n[ \t]++)?
         | >(?=[^<\n]{1,200}+</)
-        | (?P<loose> ["'],\ ?(?=["']) | \ is:?\ | \ {1,8}+(?!-) )
+        | (?P<loose> ["'],\ ?(?=["'](?![^"'\n]{0,80}+["']:)) | \ is:?\ | \ {1,8}+(?!-) )
     )""",
     FLAGS,
 )
@@ -26,7 +26,9 @@ _NAME_CHARS = string.ascii_letters + string.digits + "_.-"
 _PUNCTUATION = ".,;:)]}"
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[.-]")
 _QUOTED = re.compile(
-    r"""[br]?(?P<quote>"{3}|'{3}|["'`])(?P<value>(?:(?!(?P=quote))[^\\\n]|\\.)*+)(?:(?P=quote)(?!\w)|\\?\Z)""",
+    r"""[br]?(?P<quote>"{3}|'{3}|["'`])
+    (?P<value>(?:(?!(?P=quote) | "[,:]\ ?" | "[\]}]++$ )[^\\\n]|\\.)*+)  # it stays in the JSON string that it is in
+    (?:(?P=quote)(?!\w)|\\?\Z)""",
     FLAGS,
 )
 # It ends at white space, a quote or a closing tag, or where the next field of a query or a connection string starts.

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable
 
-from errandry.tools.redaction.text import FLAGS, REMOVED
+from errandry.tools.redaction.text import FLAGS, REMOVED, STRING_END
 from errandry_spec.values import mend
 
 _THOUGHT = r"(?:redacted_?)?(?:reasoning|thinking|thoughts?)"
@@ -29,7 +29,7 @@ _TOKEN = re.compile(
         (?:type|kind|part_kind|role|event)["']?\s*+[:=]\s*+["']
             (?:(?:response\.)?{_THOUGHT}(?:[._][\w.]{{0,40}})?|base64|raw_\w{{0,24}}event)["']
         | thought["']?\s*+[:=]\s*+true\b ))
-    | (?P<key> ["']?\b(?:{_PRIVATE_KEY})(?:["']\s*+:\s*+|=)(?=b?["'\[{{(]|{_OBJECT}) )
+    | (?P<key> ["']?\b(?:{_PRIVATE_KEY})(?:["']\s*+:\s*+|=(?!{STRING_END}))(?=b?["'\[{{(]|{_OBJECT}) )
     | (?P<string>{_STRING}) | (?P<open>[\[{{(]) | (?P<close>[\]}})])
     """,
     FLAGS,

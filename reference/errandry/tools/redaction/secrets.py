@@ -3,7 +3,7 @@
 import re
 
 from errandry.tools.redaction.assignments import without_assigned_secrets
-from errandry.tools.redaction.text import FLAGS, PLACEHOLDER, REMOVED, digit_switches, is_random, is_words
+from errandry.tools.redaction.text import FLAGS, PLACEHOLDER, REMOVED, STRING_END, digit_switches, is_random, is_words
 
 # A key's lines may be indented, escaped, or quoted one by one in source code.
 _GAP = r"""(?:[\s"',>\#]|\\++[nr"']|\\\s|\+(?=\s))"""
@@ -31,7 +31,9 @@ _PREFIXED = re.compile(
     )""",
     re.ASCII | re.VERBOSE,
 )
-_ARGUMENT = r"""(?P<quote>["'])?(?P<secret>(?(quote)[^"'\n]{1,200}+|[^\s"'`\\-][^\s"'`\\]{0,200}+))"""
+_ARGUMENT = (
+    f"(?!{STRING_END})" + r"""(?P<quote>["'])?(?P<secret>(?(quote)[^"'\n]{1,200}+|[^\s"'`\\-][^\s"'`\\]{0,200}+))"""
+)
 # In each of these, the group `secret` is what goes. The first of a pair is text that every match has, which
 # is much quicker to look for.
 _PLACES = [
@@ -46,7 +48,7 @@ _PLACES = [
         ("-p", rf"\b(?:mysql|mariadb)\w{{0,8}}\ [^\n|;]{{0,100}}?(?<=\ )(?-i:-p){_ARGUMENT}"),
         ("-p", rf"\b(?:sshpass|docker\ login\b[^\n|;]{{0,100}}?)\ (?-i:-p)\ ?{_ARGUMENT}"),
         ("redis-cli", rf"\bredis-cli\b[^\n|;]{{0,100}}?\ -a\ {_ARGUMENT}"),
-        (" by '", r"\bidentified\ by\ '(?P<secret>[^'\n]{1,200}+)'"),
+        (" by '", r"\b(?:(?-i:IDENTIFIED)|user\ \S{1,80}+\ identified)\ by\ '(?P<secret>[^'\n]{1,200}+)'"),
         ("password '", r"\b(?:(?:with|login|encrypted)\ password|(?-i:PASSWORD))\ '(?P<secret>[^'\n]{1,200}+)'"),
         ("login", r"\b(?:machine\ \S{1,100}+\s++)login\ \S{1,100}+\s++password\ (?P<secret>[^\s\"\\]++)"),
         ("cookie", r"""\bcookie["']?\]?\ ?[:=]\ ?["']?(?=[\w.-]{1,100}+=[^\s=])

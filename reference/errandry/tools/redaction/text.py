@@ -5,6 +5,7 @@ import re
 REMOVED = "[removed]"
 FLAGS = re.ASCII | re.IGNORECASE | re.DOTALL | re.VERBOSE  # ASCII, since CJK text has no spaces to bound a word
 IN_URL = r"""[^\s"<>`\u3000-\u303f\uff01-\uff0f\uff1a-\uff1f]"""
+STRING_END = r"""["'](?:[\]})]|[,:]\s*+["'])"""  # a quote that closes a string, and so opens no value
 # What a template, a manual or a mask puts in the place of a value.
 PLACEHOLDER = r"""(?:
     \$?\{\{?\ ?[\w.\[\]'"():\ -]{0,60}\} | <?\$\{ | \$\( | \$(?-i:[A-Z_]++|[a-z_]++)(?![\w!@\#$%^*+=]) | \$\d\b

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from errandry.tools.redaction.text import FLAGS, REMOVED
+from errandry.tools.redaction.text import FLAGS, REMOVED, STRING_END
 
 _NAME = r"(?:\w{1,12}:)?(?:think|thinking|reasoning|thoughts?|scratchpad)"
 _TAG = re.compile(
@@ -22,6 +22,7 @@ _FILLER = r"""(?:\\\w|\{[\w.]{1,30}\}|%s|[^\w\s"'`\u201d\u2019])"""
 _NO_WORDS = re.compile(rf"""(?:{_FILLER}|[\s"'`]){{0,200}}+""")
 _QUOTE_BEFORE = re.compile(rf"""(?:^|[\s(\[{{,=:+/]|[^\x00-\x7f])[rfb]{{0,2}}\\*["'`\u201c\u2018]{_FILLER}*+\Z""")
 _QUOTE_AFTER = re.compile(rf"""{_FILLER}*+["'`\u201d\u2019](?![a-zA-Z])""")
+_STRING_END = re.compile(rf"{_FILLER}*+{STRING_END}")
 _NOUN_AFTER = re.compile(r"\s(?:tag|block|token|marker|element|section)s?\b| ?(?:标签|タグ)")
 _LINK_BEFORE = re.compile(r"\b(?:an?|[Tt]he|and|or|with|of|by|in|inside|between|before|after|until|closing)\s\Z")
 _LINK_AFTER = re.compile(r" (?:is|was|and|or|to|in|at|as|for|from|when|before|after|(?:open|start|mark|close|end)s) ")
@@ -94,7 +95,7 @@ def _is_named(tag: re.Match[str]) -> bool:
         return True
     is_joined = bool(_NOUN_AFTER.match(after) or _LINK_AFTER.match(after))
     if not _closes(tag):
-        return is_joined
+        return is_joined or bool(_STRING_END.match(after))
     if before.endswith("\n") or after[:1].isalnum():  # where a model ends a thought
         return bool(_NOUN_AFTER.match(after) or (_LINK_BEFORE.search(before) and not after[:1].isalnum()))
     ends_a_clause = before.endswith(" ") and after.startswith(("?", ",", ".", ";", ")"))
