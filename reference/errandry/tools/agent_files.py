@@ -1,10 +1,11 @@
-"""Agent definitions in Markdown with front matter, as people write them for Claude Code.
+"""Agent definitions in Markdown with front matter, as people write them for Claude Code and VS Code.
 
 Such front matter is often not YAML: a description holds bare colons and whole dialogues. So it is first cut
 into fields, and each is then read alone. Whatever might be a limit on tools gone astray is an error.
 """
 
 import difflib
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,33 +28,47 @@ def _folded(key: str) -> str:
 
 
 _FIELDS = {_folded(name): name for name in AgentDefinition.model_fields if name != "instructions"}
-_FIELDS |= {"effort": "reasoning_effort", "provider": "provider_id"}
+_FIELDS |= {"effort": "reasoning_effort", "provider": "provider_id", "agents": "agents"}
 _LISTS = ("tools", "disallowed_tools", "delegates", "skills")
 _LIMITS = ("tools", "allowedtools", "disallowedtools", "delegates", "maxdepth")
-_UNENFORCED = {"hooks", "isolation", "maxturns", "permissionmode"}  # Claude Code's, which may have held an agent back
+# These may have held an agent back in the program that it was written for, unless their value is an idle one.
+_UNENFORCED = {"disablemodelinvocation", "github", "hooks", "infer", "isolation", "maxturns", "permissionmode"}
+_IDLE = {("disablemodelinvocation", "false"), ("infer", "true")}
 _IGNORED = {"background", "color", "experimental", "initialprompt", "mcpservers", "omitclaudemd"}
 _IGNORED |= {"author", "category", "emoji", "icon", "license", "metadata", "tags", "title", "version"}
+_IGNORED |= {"advancedoptions", "argumenthint", "deferredtoolloading", "handoffs", "includecustominstructions"}
+_IGNORED |= {"modelpolicy", "stricttoolslist", "target", "userinvocable", "userinvokable"}
 
-_DELEGATION = ("Agent", "Task")
+_DELEGATION = ("Agent", "Task", "agent", "agent/*", "agent/runSubagent", "custom-agent", "runSubagent")
 _DELEGATION_TOOLS = [arguments.tool for arguments in TOOLS if arguments.tool.startswith("agent_")]
 _EVERY_TOOL = (["*"], ["all"], ["all", "tools"], ["inherit"])
+# VS Code's own sets of tools. Anything else before a slash is a server.
+_TOOL_SETS = {"browser", "edit", "execute", "new", "read", "search", "vscode", "web"}
+_TOOL_SETS |= {"runCommands", "runNotebooks", "runTasks"}
 
 _FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _KEY = re.compile(r"""(["']?)(\w[\w -]{0,63})\1[ \t]{0,64}[:：]""")
 _CONTINUATION = re.compile(r"$|[\s\]}]|- |</?\w+>|examples?\b", re.IGNORECASE)
 _ENTRY = re.compile(r"([^\s,;，、()]+)(?:\s*\(([^()]*)\))?|[()]")
-_NAME = re.compile(r"[\w.:*-]*[\w*]")
+_NAME = re.compile(r"[\w.:*/@-]*[\w*]")
+_SERVER_TOOL = re.compile(r"[\w .()-]+/[\w.*/-]+")
+_AGENT_KEY = re.compile(r"[\s-]*(name|description|tools):")
 
 
 def find(source: Path) -> list[Path]:
-    """The file itself, or a folder's Markdown files at any depth, but for hidden ones and those such as README."""
+    """The file itself, or a folder's Markdown files at any depth, but for hidden ones and those that are no agents."""
     with _naming(source):
         if not source.is_dir():
             return [source]
         found = []
         for path in sorted(path for path in source.iterdir() if not path.name.startswith(".")):
-            if path.is_dir() or (path.suffix.lower() == ".md" and not _is_about_the_folder(path)):
+            if path.is_dir():
                 found += find(path)
+            elif path.suffix.lower() == ".md" and (reason := _why_no_agent(path)):
+                level = logging.INFO if _is_about_the_folder(path) else logging.WARNING
+                log.log(level, "%s: skipped, since it %s", path, reason)
+            elif path.suffix.lower() == ".md":
+                found.append(path)
         return found
 
 
@@ -62,11 +77,14 @@ def read(file: Path) -> AgentDefinition:
         before, *parts = _FENCE.split(_text(file), maxsplit=2)
         if before.strip() or len(parts) < 2:
             raise InvalidArgument("front matter: the file should start with its fields between two lines of ---")
-        fields: dict[str, Any] = {"name": file.stem, "instructions": parts[1].strip() or None}
+        fields: dict[str, Any] = {"instructions": parts[1].strip() or None}
         fields |= _known(file, _cut(parts[0], before.count("\n") + 1))
+        fields.setdefault("name", _agent_name(re.sub(r"\.(agent|chatmode)$", "", file.stem)))
         if fields.get("model") == "inherit":
             del fields["model"]
-        return checked(AgentDefinition, **fields | _limits(fields))
+        fields |= _limits(fields)
+        fields.pop("agents", None)
+        return checked(AgentDefinition, **fields)
 
 
 @contextmanager
@@ -88,9 +106,23 @@ def _text(file: Path) -> str:
 
 
 def _is_about_the_folder(file: Path) -> bool:
+    return file.stem.isupper() or file.stem.lower().startswith("readme")
+
+
+def _why_no_agent(file: Path) -> str | None:
+    """A file with fields near its top was meant as an agent, so a slip in its fences is left for `read` to report."""
+    if file.name.endswith((".prompt.md", ".instructions.md")):
+        return "is a prompt or instructions file"
     with _naming(file):
-        named_so = file.stem.isupper() or file.stem.lower().startswith("readme")
-        return named_so and not _text(file).lstrip().startswith("---")
+        text = _text(file).lstrip()
+    top = text.partition("\n```")[0].split("\n", 10)[:10]  # a note may quote an agent in a code block
+    has_fields = not _is_about_the_folder(file) and any(_AGENT_KEY.match(line) for line in top)
+    return None if has_fields or text.startswith("---") else "has no front matter"
+
+
+def _agent_name(written: str) -> str:
+    """VS Code's names are titles, such as `API Architect`."""
+    return "-".join(word for word in re.split(r"[^\w.:-]+", written) if word.strip("-"))[:64]
 
 
 def _cut(front_matter: str, first_line: int) -> list[tuple[str, str]]:
@@ -113,7 +145,9 @@ def _cut(front_matter: str, first_line: int) -> list[tuple[str, str]]:
             in_example = line.rfind("<example>") > line.rfind("</example>") and number < last_end
     keys = {_folded(key) for key, _ in fields}
     for stray, number in strays.items():
-        if (limit := difflib.get_close_matches(_folded(stray), _LIMITS, n=1, cutoff=0.8)) and limit[0] not in keys:
+        # `agents` must be exact, since each of VS Code's handoffs has an `agent`.
+        limit = [stray] if stray == "agents" else difflib.get_close_matches(_folded(stray), _LIMITS, n=1, cutoff=0.8)
+        if limit and limit[0] not in keys:
             raise InvalidArgument(f"{stray}: on line {number} it is part of the field above; unindent or reword it")
     return [(key, "\n".join(value)) for key, value in fields]
 
@@ -127,8 +161,9 @@ def _known(file: Path, written: list[tuple[str, str]]) -> dict[str, Any]:
             raise InvalidArgument(f"{key}: is given twice")
         if name:
             fields[name] = _value(key, name, text)
-        elif _folded(key) in _UNENFORCED:
-            log.warning("%s: %s has no effect here; only tools and disallowedTools limit an agent", file, key)
+        elif _folded(key) in _UNENFORCED or (_folded(key) == "mcpservers" and re.search(r"\btools\W?:", text)):
+            if (_folded(key), text.strip().lower()) not in _IDLE:
+                log.warning("%s: %s has no effect here; only tools and disallowedTools limit an agent", file, key)
         elif _folded(key) not in _IGNORED and not key.startswith("x-"):
             near = difflib.get_close_matches(_folded(key).removeprefix("allowed"), _FIELDS, n=1)
             hint = f"did you mean {_FIELDS[near[0]]}?" if near else f"if it is only a note, call it x-{key}"
@@ -150,11 +185,20 @@ def _value(key: str, name: str, text: str) -> Any:
         value = value.replace("\\n", "\n") if "<example>" in value else value  # Claude Code's generator writes these
     if value in ("null", "~"):
         return None
-    if name not in _LISTS:
+    if name == "model" and isinstance(value, list):  # VS Code's, in order of preference
+        value = value[0] if value else None
+    if name == "name" and isinstance(value, str):
+        value = _agent_name(value) or value
+    if name not in (*_LISTS, "agents"):
         return (value.strip() or None) if isinstance(value, str) else value
     members = [value] if isinstance(value, str) else value
     if not isinstance(members, list) or not all(isinstance(member, str) for member in members):
         raise InvalidArgument(f"{key}: should be names, in a list or with commas between them")
+    if name == "agents":
+        titles = [title.strip() for title in (value.split(",") if isinstance(value, str) else value)]
+        return [title if title == "*" else _agent_name(title) for title in titles if title]
+    if name == "tools" and isinstance(value, list):  # 'My shell/run' is one name, and grants no `My` or `shell/run`
+        members = [re.sub(r"[ ()]+", "_", each) if _SERVER_TOOL.fullmatch(each) else each for each in members]
     return _entries(key, ",".join(members))
 
 
@@ -179,8 +223,14 @@ def _limits(fields: dict[str, Any]) -> dict[str, Any]:
         if within is not None:
             limits.setdefault("delegates", []).extend(delegate for delegate, _ in _entries("tools", within))
     inherits = [name.casefold() for name in limits.get("tools", ["*"])] in _EVERY_TOOL
-    allowed = None if inherits else _tools([*limits["tools"], *(_DELEGATION if limits.get("delegates") else ())])
+    allowed = None if inherits else _tools([*limits["tools"], *(["Agent"] if limits.get("delegates") else ())])
+    if "agents" in fields and "delegates" in limits:
+        raise InvalidArgument("agents: give them here, or in delegates or Agent(...), not both")
+    if "*" not in fields.get("agents", ["*"]):  # unlike `delegates`, it grants no tool, as in VS Code
+        limits["delegates"] = fields["agents"]
     denied = [name.title() if name.title() in _DELEGATION else name for name in limits.get("disallowed_tools", ())]
+    if slashed := [name for name in denied if "/" in name]:  # a wrong guess at your name for it would deny nothing
+        raise InvalidArgument(f"disallowedTools: {slashed[0]:.40} can't be enforced; give each tool's own name")
     return limits | {"tools": allowed, "disallowed_tools": _tools(denied)}
 
 
@@ -190,4 +240,7 @@ def _tools(names: list[str]) -> list[str]:
         tools += _DELEGATION_TOOLS if name in _DELEGATION else [name]
         if name.startswith("mcp__") and name.count("__") == 1 and "*" not in name:  # a whole MCP server
             tools.append(f"{name}__*")
+        if "/" in name and name not in _DELEGATION:
+            *_, group, tool = name.split("/")
+            tools.append(tool if group in _TOOL_SETS and "*" not in tool else f"mcp__{group}__{tool}")
     return list(dict.fromkeys(tools))

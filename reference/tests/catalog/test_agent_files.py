@@ -1,3 +1,4 @@
+import logging
 import re
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from errandry import AgentDefinition, Catalog, InvalidArgument
+from errandry import AgentDefinition, Catalog, InvalidArgument, Orchestrator, Tool
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "agents"
 DELEGATION = ("agent_spawn", "agent_spawn_batch", "agent_yield", "agent_wait", "agent_list", "agent_stop")
@@ -107,6 +108,17 @@ def test_a_description_is_read_as_meant(load, written, meant):
         ("disallowed-tools: task", {"disallowed_tools": DELEGATION}),
         ("disallowedTools: mcp__git", {"disallowed_tools": ("mcp__git", "mcp__git__*")}),
         ("maxDepth: 2\nresource_scope: web", {"max_depth": 2, "resource_scope": "web"}),
+        ("tools: ['edit/editFiles']", {"tools": ("edit/editFiles", "editFiles")}),
+        ("tools: [git/push]", {"tools": ("git/push", "mcp__git__push")}),
+        ("tools: [acme/docs/*]", {"tools": ("acme/docs/*", "mcp__docs__*")}),
+        ("tools: ['My shell/run']", {"tools": ("My_shell/run", "mcp__My_shell__run")}),
+        ("tools: [agent/runSubagent]\nagents: ['*']", {"tools": DELEGATION, "delegates": None}),
+        ("tools: [read]\nagents: [a]", {"tools": ("read",), "delegates": ("a",)}),
+        ("agents: []", {"delegates": ()}),
+        ("agents: Plan B, c", {"delegates": ("Plan-B", "c")}),
+        ("tools: ['Maps (beta)/*']", {"tools": ("Maps_beta_/*", "mcp__Maps_beta___*")}),
+        ("name: SQL ↔ C# - Helper (beta)", {"name": "SQL-C-Helper-beta"}),
+        ("model: []", {"model": None}),
         ("taskQueue: gpu", {"task_queue": "gpu"}),
         ("skills: a, b\nmemory: user", {"skills": ("a", "b"), "memory": "user"}),
     ],
@@ -135,7 +147,12 @@ def test_fields(load, written, meant):
         ("disallowedTools: “Bash”", "disallowedTools: '“Bash”' isn't a name"),
         ("tools: Agent(a)\ndelegates: b", "delegates: give them here or in Agent(...)"),
         ("max_depth: deep", "max_depth: Input should be a valid integer"),
-        ("name: two words", "name: String should match"),
+        ("name: '???'", "name: String should match"),
+        ("  agents: []", "agents: on line 3"),
+        ("agents: [a]\ndelegates: b", "agents: give them here"),
+        ("tools: ['Bash(ls src/*)']", "tools: Bash(ls src/*) can't be enforced"),
+        ("disallowedTools: Write/Edit", "disallowedTools: Write/Edit can't be enforced"),
+        ("disallowedTools: edit/*", "disallowedTools: edit/* can't be enforced"),
     ],
 )
 def test_a_bad_field_is_named_with_its_file(load, written, message):
@@ -179,3 +196,105 @@ def test_a_guard_that_only_claude_code_enforces_is_reported(load, caplog):
     assert agent.tools == ("Bash",)
     assert "critic.md: hooks has no effect" in caplog.text
     assert "permissionMode has no effect" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("written", "is_reported"),
+    [
+        ("disable-model-invocation: true", True),
+        ("disable-model-invocation: false", False),
+        ("infer: false", True),
+        ("github:\n  toolsets: [issues]\n  permissions:\n    issues: read", True),
+        ("mcp-servers:\n  db:\n    tools: [query]", True),
+        ("mcp-servers:\n  db:\n    command: db", False),
+    ],
+)
+def test_a_guard_that_only_vs_code_enforces_is_reported(load, caplog, written, is_reported):
+    load(front(f"description: d\n{written}"))
+    assert ("has no effect" in caplog.text) == is_reported
+
+
+VS_CODE = """---
+name: Release Planner
+description: 'Plans a release: what''s in it, and when.'
+argument-hint: Say which release
+target: vscode
+user-invocable: false
+model: ['Large 2 (copilot)', 'Small 1 (copilot)']
+tools:
+  [
+    'edit/editFiles',
+    'search/*',
+    'tracker/*',
+    'docs/shell',
+    'agent',
+  ]
+agents: ['Note Taker']
+handoffs:
+  - label: Write it up
+    agent: Note Taker
+    prompt: Write up the plan above.
+    send: false
+---
+Plan it.
+"""
+
+
+async def test_a_folder_from_vs_code_limits_its_children(tmp_path, caplog):
+    (tmp_path / "plan.agent.md").write_text(VS_CODE)
+    (tmp_path / "Note Taker.agent.md").write_text(front("description: d"))
+    (tmp_path / "old.chatmode.md").write_text(front("description: d"))
+    catalog = Catalog(tmp_path)
+    planner = catalog.agents["Release-Planner"]
+    assert list(catalog.agents) == ["Note-Taker", "old", "Release-Planner"]
+    assert (planner.model, planner.delegates, caplog.text) == ("Large 2 (copilot)", ("Note-Taker",), "")
+    names, seen = ("editFiles", "createFile", "shell", "mcp__tracker__list", "mcp__docs__read"), []
+
+    async def agent(ctx):
+        if ctx.kind == "subagent":
+            seen.extend(name for name in names if ctx.allows(name))
+        elif ctx.trigger == "user":
+            await ctx.call("agent_spawn", {"task": "t", "agent": "Release-Planner"})
+
+    tools = [Tool(name, "d", {}) for name in names]
+    async with Orchestrator(tmp_path / "bot.db", agent, tools=tools, agents=catalog) as bot:
+        await bot.submit("chat", "go")
+        await bot.idle()
+    assert seen == ["editFiles", "mcp__tracker__list"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "level"),
+    [
+        ("notes.md", "# Notes\n\nName: Ann\n\n---\n\nMore.\n\n---\n", logging.WARNING),
+        ("empty.md", "", logging.WARNING),
+        ("how-to.md", f"Write one so:\n```\n{CLEAN}```\n", logging.WARNING),
+        ("fix.prompt.md", front("mode: agent"), logging.WARNING),
+        ("README.md", f"Write one so:\n{CLEAN}", logging.INFO),
+    ],
+)
+def test_a_file_that_is_no_agent_is_skipped_unless_it_is_named(tmp_path, caplog, name, content, level):
+    caplog.set_level(logging.INFO, "errandry")
+    (tmp_path / "critic.md").write_text(CLEAN, "utf-8")
+    (tmp_path / name).write_text(content, "utf-8")
+    assert list(Catalog(tmp_path).agents) == ["critic"]
+    assert [record.levelno for record in caplog.records if f"{name}: skipped" in record.message] == [level]
+    with pytest.raises(InvalidArgument, match=name):
+        Catalog(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.removeprefix("---\n"),
+        CLEAN.replace("---", "—"),
+        CLEAN.replace("---\n", "--- ", 1),
+        f"# Critic\n\n{CLEAN}",
+        f"```markdown\n{CLEAN}```",
+        "---\ndescription: never closed",
+    ],
+)
+def test_an_agent_with_broken_fences_is_not_skipped(tmp_path, content):
+    (tmp_path / "critic.md").write_text(content, "utf-8")
+    with pytest.raises(InvalidArgument, match=r"critic\.md: front matter"):
+        Catalog(tmp_path)
