@@ -2,14 +2,14 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-VENV = ROOT / ".venv"
-BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+SCRIPTS = "Scripts" if os.name == "nt" else "bin"
 
 # Each job: its extras, and its commands. Further arguments go to the last command.
 JOBS: dict[str, tuple[str, list[str]]] = {
@@ -19,18 +19,24 @@ JOBS: dict[str, tuple[str, list[str]]] = {
     "check": ("", ["errandry check"]),
     "site": ("docs", ["mkdocs build --strict"]),
     "bench": ("bench", ["python reference/benchmarks/run.py"]),
+    "lowest": ("", ["python .ci/quickstart.py", "errandry-conformance"]),
+    "lowest-test": ("test", ["pytest"]),
 }
 
 
-def install(extras: str) -> None:
-    recipe = extras.encode() + (ROOT / "pyproject.toml").read_bytes() + (ROOT / "constraints.txt").read_bytes()
-    installed = VENV / f"installed-{hashlib.sha256(recipe).hexdigest()[:16]}"
+def install(folder: Path, extras: str, pins: Path) -> None:
+    recipe = extras.encode() + (ROOT / "pyproject.toml").read_bytes() + pins.read_bytes()
+    installed = folder / f"installed-{hashlib.sha256(recipe).hexdigest()[:16]}"
     if not installed.exists():
-        print("Installing into .venv ...", file=sys.stderr)
-        venv.create(VENV, with_pip=True)
-        pip = [BIN / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+        print(f"Installing into {folder.name} ...", file=sys.stderr)
+        python = folder / SCRIPTS / "python"
+        if not shutil.which("python", path=python.parent):
+            venv.create(folder, with_pip=True)
+        elif not shutil.which("pip3", path=python.parent):  # uv made it, maybe with another Python
+            subprocess.run([python, "-m", "ensurepip"], stdout=subprocess.DEVNULL, check=True)
+        pip = [python, "-m", "pip", "install", "-qq", "--disable-pip-version-check"]  # errors only
         project = f".[{extras}]" if extras else "."
-        subprocess.run([*pip, "--constraint", "constraints.txt", "--editable", project], cwd=ROOT, check=True)
+        subprocess.run([*pip, "--constraint", pins.name, "--editable", project], cwd=ROOT, check=True)
         installed.touch()
 
 
@@ -40,13 +46,16 @@ def main(job: str = "", *arguments: str) -> None:
     if job not in JOBS:
         sys.exit(f"usage: python dev.py {{{','.join(JOBS)}}} [ARGUMENTS]")
     extras, commands = JOBS[job]
-    install(extras)
-    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"}
+    suffix = f"-{job}" if job.startswith("lowest") else ""  # these have their own pins, so their own environments
+    folder = ROOT / f".venv{suffix}"
+    install(folder, extras, ROOT / f"constraints{suffix}.txt")
+    scripts = folder / SCRIPTS
+    environment = os.environ | {"PATH": f"{scripts}{os.pathsep}{os.environ.get('PATH', '')}"}
+    where = None if job == "conformance" else ROOT  # the kit finds a user's executor in the working folder
     for command in commands:
         program, *words = command.split()
         words += arguments if command is commands[-1] else ()
-        # The kit finds a user's executor in the working folder.
-        subprocess.run([BIN / program, *words], cwd=None if job == "conformance" else ROOT, env=environment, check=True)
+        subprocess.run([scripts / program, *words], cwd=where, env=environment, check=True)
 
 
 if __name__ == "__main__":
