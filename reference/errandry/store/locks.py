@@ -40,7 +40,7 @@ class _File:
     """An open file, and the locks that go with it."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self._path = str(path)
         self._file = path.open("r+b", buffering=0)
         self._identity = os.fstat(self._file.fileno())
         _open_files.add(self)
@@ -58,9 +58,9 @@ class _File:
 
     def require_in_place(self) -> None:
         with suppress(FileNotFoundError):
-            if os.path.samestat(os.stat(self.path), self._identity):
+            if os.path.samestat(os.stat(self._path), self._identity):
                 return
-        raise StorageError(f"{self.path} was deleted, moved or replaced while it was in use")
+        raise StorageError(f"{self._path} was deleted, moved or replaced while it was in use")
 
     def close(self) -> None:
         self._file.close()

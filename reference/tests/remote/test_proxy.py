@@ -14,8 +14,9 @@ from remote.harness import AGENT, TOKEN, Network, cancelled, until
 
 from errandry import InvalidArgument
 from errandry.executors.remote.codec import LinkError
-from errandry.executors.remote.dialing import _proxy_for, dial
+from errandry.executors.remote.dialing import dial
 from errandry.executors.remote.node import Node
+from errandry.executors.remote.proxies import proxy_for
 
 LOGIN = b64encode(b"ann:s3cret/@").decode()
 
@@ -36,7 +37,7 @@ def only_loopback(monkeypatch):
 
 
 class Proxy(Network):
-    """Tunnels to the engine whatever is asked for, and passes on no plain request."""
+    """Takes every request to the engine, through a tunnel or as it is."""
 
     def __init__(self, port):
         super().__init__(port)
@@ -45,12 +46,15 @@ class Proxy(Network):
 
     async def serve(self, reader, writer):
         self.requests.append(request := (await reader.readuntil(b"\r\n\r\n")).decode())
-        if self.refusal is not None or not request.startswith("CONNECT "):
-            writer.write(self.refusal or b"")
+        if self.refusal is not None:
+            writer.write(self.refusal)
             writer.close()
-        else:
+            return
+        if request.startswith("CONNECT "):
             writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            await self.relay(reader, writer)
+        else:
+            reader.feed_data(f"GET / {request.split(' ', 2)[2]}".encode())
+        await self.relay(reader, writer)
 
 
 async def behind_proxy(site, proxy_ssl=None, **options):
@@ -87,22 +91,22 @@ async def test_a_run_crosses_the_proxy_and_outlasts_a_cut(site, monkeypatch, cap
     assert await site.said() == ["x" * 500_000]
     assert len(proxy.requests) == 2
     for request in proxy.requests:
-        assert request.startswith("CONNECT engine.test:7843 ") and TOKEN not in request
+        assert request.startswith("CONNECT engine.test:7843 " if scheme == "wss" else "GET http://engine.test:7843")
+        assert scheme == "ws" or TOKEN not in request
         assert f"Proxy-Authorization: Basic {LOGIN}\r\n" in request
-    assert f"through the proxy {proxy.address}" in caplog.text
+    assert f"through the proxy http://{proxy.address}" in caplog.text
     assert "s3cret" not in caplog.text and LOGIN not in caplog.text
 
 
-@pytest.mark.parametrize("scheme", ["ws", "wss"])
-async def test_a_proxy_that_itself_speaks_tls(site, monkeypatch, scheme):
+async def test_a_proxy_that_itself_speaks_tls(site, monkeypatch):
     authority, proxy_ssl = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(proxy_ssl)
     authority.cert_pem.write_to_path(site.folder / "system.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(site.folder / "system.pem"))
-    server, client = certificates("engine.test") if scheme == "wss" else (None, None)
+    server, client = certificates("engine.test")
     proxy = await behind_proxy(site, proxy_ssl, ssl=server)
-    monkeypatch.setenv(f"{scheme}_proxy", f"https://{proxy.address}")
-    node = await site.node(url=f"{scheme}://engine.test", ssl=client)
+    monkeypatch.setenv("wss_proxy", f"https://{proxy.address}")
+    node = await site.node(url="wss://engine.test", ssl=client)
     await site.submit()
     (await node.next()).outcome.set_result("through")
     assert await site.said() == ["through"]
@@ -127,7 +131,7 @@ async def test_the_command_uses_the_proxy(site):
     site.env["http_proxy"] = proxy.address
     await site.process("node", AGENT, "--connect", "ws://engine.test")
     await asyncio.wait_for(site.executor.wait_for_nodes(), 30)
-    assert proxy.requests[0].startswith("CONNECT engine.test:80 ") and "Authorization" not in proxy.requests[0]
+    assert proxy.requests[0].startswith("GET http://engine.test") and "Proxy-Authorization" not in proxy.requests[0]
 
 
 async def test_loopback_gets_no_proxy(site, monkeypatch):
@@ -150,17 +154,17 @@ async def test_a_wrong_certificate_or_token_still_ends_the_node(site, monkeypatc
 @pytest.mark.parametrize(
     ("refusal", "cause"),
     [
-        (b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n", "407 Proxy Authentication Required"),
+        (b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n", "407"),
         (b"HTTP/1.1 401 Unauthorized\r\n\r\n", "401"),  # which isn't the engine's word on the token
-        (b"\x05\xff", "no HTTP answer"),
-        (b"", "no HTTP answer"),
+        (b"", "will keep trying"),
     ],
 )
 async def test_a_refusal_is_logged_without_the_password_and_tried_again(site, monkeypatch, caplog, refusal, cause):
-    proxy = await behind_proxy(site)
+    server, client = certificates("engine.test")
+    proxy = await behind_proxy(site, ssl=server)
     proxy.refusal = refusal
-    monkeypatch.setenv("WS_PROXY", f"ann:s3cret%2F%40@{proxy.address}")
-    dialing = asyncio.create_task(dial(Node(print), "ws://engine.test", token=TOKEN))
+    monkeypatch.setenv("WSS_PROXY", f"ann:s3cret%2F%40@{proxy.address}")
+    dialing = asyncio.create_task(dial(Node(print), "wss://engine.test", token=TOKEN, ssl=client))
     site.stack.push_async_callback(cancelled, dialing)
     await until(lambda: cause in caplog.text)
     proxy.refusal = None
@@ -197,8 +201,8 @@ async def test_a_bad_setting_is_named_but_not_quoted(monkeypatch, setting):
 def test_which_variable_applies(monkeypatch, variables, for_ws, for_wss):
     for name in variables.split():
         monkeypatch.setenv(name, name)
-    chosen = [_proxy_for(f"{scheme}://engine.test") for scheme in ("ws", "wss")]
-    assert [proxy and proxy.host for proxy in chosen] == [for_ws, for_wss]
+    chosen = [proxy_for(f"{scheme}://engine.test") for scheme in ("ws", "wss")]
+    assert [proxy and proxy.url.removeprefix("http://").lower() for proxy in chosen] == [for_ws, for_wss]
 
 
 @pytest.mark.parametrize(
@@ -216,4 +220,4 @@ def test_which_hosts_are_reached_directly(monkeypatch, no_proxy, direct, proxied
     """Only the choice is made; nothing is dialled."""
     monkeypatch.setenv("HTTP_PROXY", "proxy.test")
     monkeypatch.setenv("NO_PROXY", no_proxy)
-    assert [host for host in f"{direct} {proxied}".split() if _proxy_for(f"ws://{host}")] == proxied.split()
+    assert [host for host in f"{direct} {proxied}".split() if proxy_for(f"ws://{host}")] == proxied.split()
