@@ -2,7 +2,7 @@ site_name: errandry
 site_description: A specification, an embeddable engine and a conformance kit for sub-agents in chat bots
 site_url: !ENV [SITE_URL, null]
 use_directory_urls: false  # so that the pages also open straight from the disk
-watch: [README.md, spec]
+watch: [README.md, CHANGELOG.md, spec]
 exclude_docs: |
   *.py
   /sitebuild/
@@ -78,7 +78,9 @@ nav:
           - how-to/telegram.md
           - how-to/terminal-chat.md
       - Run it:
+          - how-to/start-and-stop.md
           - how-to/operate.md
+          - how-to/back-up.md
           - how-to/telemetry.md
           - how-to/remote-nodes.md
           - how-to/temporal.md
@@ -114,6 +116,8 @@ nav:
       - reference/api.md
       - reference/configuration.md
       - reference/cli.md
+      - redaction.md
+      - changelog.md
   - Evidence:
       - coverage.md
       - model-checking.md

@@ -10,10 +10,11 @@ from sitebuild import ROOT, includes, links
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    """The README and the specification are part of the site, though they live outside docs/."""
+    """The README, the changelog and the specification are part of the site, though they live outside docs/."""
     for path in (*ROOT.glob("spec/*.md"), *ROOT.glob("spec/json/*.json")):
         files.append(File.generated(config, path.relative_to(ROOT).as_posix(), abs_src_path=str(path)))
-    files.append(File.generated(config, "index.md", abs_src_path=str(ROOT / "README.md")))
+    for page, name in (("index.md", "README.md"), ("changelog.md", "CHANGELOG.md")):
+        files.append(File.generated(config, page, abs_src_path=str(ROOT / name)))
     return files
 
 

@@ -4,11 +4,10 @@ import asyncio
 import json
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from errandry import Item, Orchestrator, Outbound, RunContext, RunEnded, Tool, replay
+from errandry import Item, Orchestrator, Outbound, RunContext, Tool, replay
 
 # What the bot had already. None of it knows of the engine.
 
@@ -56,17 +55,14 @@ class Host:
         self.bot = Orchestrator(db, self.run, deliver=send, tools=tools, history_reader=self.read_history)
 
     async def on_message(self, chat: str, text: str) -> None:
-        """Step 1: the handler runs its turn as before, inside `bot.turn`."""
+        """Step 1: the handler passes the message on, and the engine calls `run` when its turn comes."""
         if text == "/stop":
             await self.bot.stop(chat)
-            return
-        with suppress(RunEnded):  # it was stopped, or timed out and the user has been told
-            async with self.bot.turn(chat, text, route={"chat": chat}) as ctx:
-                if answer := await self.run(ctx):
-                    await ctx.say(answer)
+        else:
+            await self.bot.submit(chat, text, route={"chat": chat})
 
     async def run(self, ctx: RunContext) -> str | None:
-        """Step 2: the engine calls this too, for sub-agents and for the turns that bring their results."""
+        """Step 2: the same loop serves users' turns, sub-agents, and the turns that bring their results."""
         history = self.histories[ctx.session_id]
         if ctx.kind == "subagent" and not history:
             history.append({"role": "system", "content": (ctx.spec and ctx.spec.instructions) or "Do the task."})

@@ -53,11 +53,27 @@ async def test_stop_cancels_the_hosts_own_loop(tmp_path):
 
     host = host_on(tmp_path, model)
     async with host.bot:
-        handler = asyncio.create_task(host.on_message("chat", "Oslo"))
+        await host.on_message("chat", "Oslo")
         await thinking.wait()
         await host.on_message("chat", "/stop")
-        await handler
+        await host.bot.idle()
     assert host.sent == []
+
+
+async def test_a_message_that_waits_at_a_shutdown_is_answered_afterwards(tmp_path):
+    async def model(messages, tools):
+        if messages[-1]["content"] == "slow":
+            await asyncio.Event().wait()
+        return {"role": "assistant", "content": "answered"}
+
+    host = host_on(tmp_path, model)
+    await host.bot.open()
+    await host.on_message("chat", "slow")
+    await host.on_message("chat", "waiting")
+    await host.bot.close(0)
+    async with host.bot:
+        await host.bot.idle()
+    assert [text[:8] for text in host.sent] == ["Sorry, t", "answered"]
 
 
 async def test_a_child_is_refused_a_risky_tool_of_the_hosts(tmp_path):
