@@ -9,6 +9,9 @@ from errandry_conformance.suite import run_case
 from errandry_conformance.targets import staged
 
 CAUGHT_BY = {
+    "unseen-steering-is-kept": "unseen-steering-gets-its-own-turn",
+    "yield-outlives-its-lost-run": "yield-lapses-with-its-lost-run",
+    "turns-may-wait-for-each-other": "turns-that-wait-for-turns-do-not-deadlock",
     "failure-consumes-events": "failed-event-is-retried-with-backoff",
     "dead-letter-is-not-reported": "last-failure-makes-a-dead-letter",
     "attempts-never-run-out": "last-failure-makes-a-dead-letter",

@@ -85,13 +85,10 @@ def answer(world: World, question_id: str, value: Any, text: str) -> None:
     world.touch(run.session)
 
 
-def for_turn(world: World, call: Call, session_id: str, surely: bool = True) -> None:
-    """The run's own code waits for a turn in that session, as it does inside `bot.turn` and `bot.wait`.
-
-    Unless it `surely` waits, this may be a task that it leaves behind, which can queue for its own session.
-    """
+def for_turn(world: World, call: Call, session_id: str) -> None:
+    """The run's own code waits for a turn in that session, as it does inside `bot.turn` and `bot.wait`."""
     run = calls.acting(world, call.run_id)
-    if (surely or session_id != run.session_id) and run in _in_the_way(world, session_id):
+    if run in _in_the_way(world, session_id):
         raise InvalidState(f"{session_id} isn't free until {run.id} has ended, so that run would wait for itself")
     _open(world, run, call, Wait(behind=session_id))
 

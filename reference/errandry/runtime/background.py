@@ -69,10 +69,15 @@ class Strays:
 
 
 async def on_loop(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, T], undo: Callable[[], object]) -> T:
-    """Await a call on that loop, from any. If the caller is cancelled, `undo` runs there, even after the call's end."""
+    """Await a call on that loop, from any. If the caller is cancelled, `undo` runs there, once or twice.
+
+    From another loop, the cancellation may reach the call before it has acted, or after its end.
+    """
     here = asyncio.get_running_loop() is loop
     try:
-        return await (call if here else asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, loop)))
+        if here:
+            return await call
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(on_loop(loop, call, undo), loop))
     except asyncio.CancelledError:
         if here:
             undo()

@@ -54,7 +54,9 @@ def refuse_inside_a_run(engine: Engine, what: str) -> None:
 @asynccontextmanager
 async def waiting_for(engine: Engine, session_id: str) -> AsyncIterator[None]:
     """Wrap a wait for a turn of that session. Raises `InvalidState` if the turn could never come."""
-    if not (found := _calling_run(engine)):
+    found = _calling_run(engine)
+    # A task that a run has started may queue for that run's own session, since the run needn't wait for it.
+    if not found or (found[0].session_id == session_id and not found[1].is_awaited()):
         yield
         return
     run, code = found
@@ -68,7 +70,7 @@ async def waiting_for(engine: Engine, session_id: str) -> AsyncIterator[None]:
                     await has_permit
 
         with suppress(RunEnded):  # a cancelled run has little time left, and nothing to give up
-            engine.step(waits.for_turn, call, session_id, code.is_awaited())
+            engine.step(waits.for_turn, call, session_id)
         try:
             yield
         except Exception:

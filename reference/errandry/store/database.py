@@ -21,6 +21,7 @@ Visitor = Literal["reader", "requester"]
 Meanwhile = Callable[[], Awaitable[object]] | None
 
 BUSY_SECONDS = 60.0  # another connection's lock delays a call for this long before it fails
+_CLOSING_SECONDS = 0.25
 EMPTY_THE_LOG: list[Statement] = [("PRAGMA wal_checkpoint(TRUNCATE)", ())]  # as far as readers allow; it never waits
 _FLUSHED = ("PRAGMA synchronous = FULL", "PRAGMA fullfsync = ON")  # macOS flushes the drive only with the second
 _OWNERS_SETTINGS = (
@@ -82,6 +83,8 @@ class Database:
     async def reconnect(self) -> None:
         """For the owner, who keeps the file meanwhile."""
         with self._failures():
+            if self._role and not self._is_in_place():
+                await self._empty_the_log(BUSY_SECONDS)  # only this connection can still save what is in it
             await self._disconnect()
             self._locks.require_in_place()
             await self._patiently(self._locks.keep_log)
@@ -155,7 +158,7 @@ class Database:
         async def attempt() -> None:
             lock()
 
-        await _until_free(attempt, None)
+        await _until_free(attempt, BUSY_SECONDS)
 
     async def _retried(self, call: Callable[[], Awaitable[T]], meanwhile: Meanwhile = None) -> T:
         def attempt() -> Awaitable[T]:
@@ -163,7 +166,7 @@ class Database:
                 raise StorageError(f"{self.path} isn't open")
             return call()
 
-        return await _until_free(attempt, meanwhile)
+        return await _until_free(attempt, BUSY_SECONDS, meanwhile)
 
     async def _connect(self, role: Literal["owner"] | Visitor) -> int:
         """Returns the file's format; 0 if it is empty."""
@@ -179,14 +182,32 @@ class Database:
             return
         try:
             await self._driver.interrupt()
-            if role == "owner":  # if the log has lost its name, this is what saves it
+            if role == "owner":
                 with suppress(Busy, sqlite3.Error):
-                    await self._driver.transact(Transaction(EMPTY_THE_LOG, self._locks.writing))
+                    await self._empty_the_log(_CLOSING_SECONDS)
                 self._locks.release_log()
         finally:
             await self._driver.close()
         if self._made_the_log and formats.log_size(self.path) == 0:
             await self._remove_empty_log()
+
+    async def _empty_the_log(self, seconds: float) -> None:
+        """Copy all of it into the database. A reader holds back what was written after it began."""
+
+        async def attempt() -> None:
+            [(busy, frames, copied)] = await self._driver.transact(Transaction(EMPTY_THE_LOG, self._locks.writing))
+            if busy and not 0 <= frames == copied:
+                raise Busy
+
+        if not self._locks.was_overwritten():
+            await _until_free(attempt, seconds)
+
+    def _is_in_place(self) -> bool:
+        try:
+            self._locks.require_in_place()
+        except StorageError:
+            return False
+        return True
 
     async def _remove_empty_log(self) -> None:
         """SQLite makes one even to read, and removes it only as the last connection that could write closes."""
@@ -217,8 +238,8 @@ async def visiting(path: str | os.PathLike[str], role: Visitor = "reader") -> As
         await db.close()
 
 
-async def _until_free(attempt: Callable[[], Awaitable[T]], meanwhile: Meanwhile) -> T:
-    deadline, pause = time.monotonic() + BUSY_SECONDS, 0.001
+async def _until_free(attempt: Callable[[], Awaitable[T]], seconds: float, meanwhile: Meanwhile = None) -> T:
+    deadline, pause = time.monotonic() + seconds, 0.001
     while True:
         try:
             return await attempt()

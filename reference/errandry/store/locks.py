@@ -24,6 +24,7 @@ class Bytes(NamedTuple):
 
 # SQLite's own, as its file format documents them. Whoever gets one exclusively has the database to itself.
 _IN_USE, _INDEX_IN_USE = Bytes(0x4000_0002, 510), Bytes(128, 1)
+_JOURNAL_MODE, _HAS_A_LOG = Bytes(18, 2), b"\2\2"  # in its header
 # Ours, just past SQLite's.
 _OWNER, _WRITER = Bytes(0x4000_0200, 1), Bytes(0x4000_0201, 1)
 
@@ -62,6 +63,10 @@ class _File:
                 return
         raise StorageError(f"{self._path} was deleted, moved or replaced while it was in use")
 
+    def read(self, where: Bytes) -> bytes:
+        self._file.seek(where.start)
+        return self._file.read(where.length)
+
     def close(self) -> None:
         self._file.close()
 
@@ -87,6 +92,7 @@ class Locks:
         self._lock_file = FileLock(beside(path, ".lock"), thread_local=False)
         self._database: _File | None = None
         self._log: list[_File] = []
+        self._has_had_a_log = False
 
     def own(self) -> None:
         """Become the one owner, and create an empty file if there is none. The lock file works on every system."""
@@ -132,6 +138,7 @@ class Locks:
         """Call it once SQLite has opened the log and its index."""
         self._close_log()
         self._log = [_File(beside(self._path, suffix)) for suffix in ("-wal", "-shm")]
+        self._has_had_a_log = True
         if not self._log[-1].lock(_INDEX_IN_USE, "shared"):
             raise Busy
 
@@ -139,19 +146,26 @@ class Locks:
         """Let the last connection to close delete the log. But by now its name may be another database's."""
         with suppress(StorageError):
             self._file().require_in_place()
-            self._file().lock(_IN_USE, "released")
+            if not self.was_overwritten():
+                self._file().lock(_IN_USE, "released")
         self._close_log()
+
+    def was_overwritten(self) -> bool:
+        """Whether a backup has been copied over the database, which leaves it the same file to the system."""
+        return self._has_had_a_log and self._file().read(_JOURNAL_MODE) != _HAS_A_LOG
 
     def require_in_place(self) -> None:
         """A write to a file that has lost its name succeeds, and no restart would find it."""
         for file in (self._database, *self._log) if self._database else ():
             file.require_in_place()
+        if self.was_overwritten():
+            raise StorageError(f"{self._path} was overwritten while it was in use")
 
     def release(self) -> None:
         self._close_log()
         if self._database:
             self._database.close()
-            self._database = None
+            self._database, self._has_had_a_log = None, False
         self._lock_file.release()
 
     def _in_use(self) -> DatabaseInUse:

@@ -235,10 +235,11 @@ async def test_turns_that_wait_for_turns_complete_or_are_refused(tmp_path, nest,
 
 
 async def test_a_task_that_a_turn_leaves_behind_may_queue_for_the_same_session(rig):
-    bot = await rig.open(lanes={"main": 1})
-    async with bot.turn("chat", "outer"):
+    bot = await rig.open()
+    async with bot.turn("chat", "outer") as ctx:
         later = asyncio.create_task(by_turn(bot, "chat"))
-        await (await rig.user(session="other")).end()  # in case the turn does wait for that task
+        await rig.settle()
+        assert (await bot.run(ctx.run_id)).phase == "active"
     await later
     await bot.idle()
     assert rig.said == ["inner"]

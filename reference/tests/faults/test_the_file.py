@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from faults.hosts import ERRANDRY, as_a_crash_leaves_it, echo, errandry, files_of, program, stored_turns, turns
+from remote.harness import until
 
 from errandry import Config, DatabaseInUse, ManualClock, Orchestrator, StorageError, Undeliverable
 
@@ -28,6 +29,14 @@ def path(tmp_path):
 
 def size_of(path):
     return sum(file.stat().st_size for file in files_of(path))
+
+
+async def recovered(bot):
+    async def answers():
+        with suppress(StorageError):
+            return await bot.history("chat")
+
+    await until(answers)
 
 
 READERS = {
@@ -118,15 +127,36 @@ async def test_a_deleted_log_is_saved_and_the_bot_goes_on(path, suffix, bot_is):
         if bot_is == "at work":
             with pytest.raises(StorageError, match="was deleted"):
                 await bot.submit("other", "hello")
-        async with asyncio.timeout(30):
-            while True:
-                await asyncio.sleep(0.01)
-                with suppress(StorageError):
-                    if log.exists() and await bot.history("chat"):
-                        break
+        await until(log.exists)
+        await recovered(bot)
         await turns(bot, 2)
         await bot.idle()
         assert await stored_turns(as_a_crash_leaves_it(path, path.with_name("crashed"))) == 5
+
+
+async def test_a_deleted_log_is_saved_even_if_a_reader_holds_that_up(path):
+    async with Orchestrator(path, echo) as bot:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None)) as reader:
+            reader.executescript("BEGIN; SELECT * FROM runs")
+            await turns(bot, 20)
+            path.with_name("bot.db-wal").unlink()
+            with pytest.raises(StorageError, match="was deleted"):
+                await bot.submit("other", "hello")
+            await asyncio.sleep(0.6)  # nothing shows that the engine has begun to try, and is held up
+        await recovered(bot)
+    assert await stored_turns(path) == 20
+
+
+async def test_a_backup_that_is_copied_over_a_running_bot_is_noticed_and_unharmed(path):
+    async with Orchestrator(path, echo) as bot:
+        await turns(bot, 3)
+        await bot.backup(path.with_name("backup"))
+        await turns(bot, 3)
+        await bot.idle()
+        shutil.copy(path.with_name("backup"), path)
+        with pytest.raises(StorageError, match="was overwritten"):
+            await bot.submit("chat", "hello")
+    assert path.read_bytes() == path.with_name("backup").read_bytes()
 
 
 @on_linux
@@ -213,7 +243,8 @@ async def dead_letter_of_a_pruned_job(rig):
     await (await rig.user(kind="cron")).end("the first chat's secret")
     await rig.advance(3600)
     await rig.advance(86_400 - 1800)
-    assert await rig.bot.prune() in (0, 1) and not await rig.bot.tasks("chat")
+    await rig.bot.prune()  # unless the hourly pass has come first
+    assert not await rig.bot.tasks("chat")
     rig.on_deliver = None
     [letter] = await rig.bot.outbox("chat")
     return letter

@@ -1,6 +1,7 @@
 """What a call took, and its caller never saw, goes back. It is the same on a node as in the engine's process."""
 
 import asyncio
+import threading
 from contextvars import ContextVar
 
 import pytest
@@ -103,6 +104,23 @@ async def test_a_result_that_was_seen_stays_taken_when_a_later_call_with_its_id_
     await cancelled(await in_transit(turn.call("agent_list", call_id="call_0")))
     turn.outcome.set_result("done")
     assert await site.said() == ["done"]
+
+
+async def test_a_take_that_another_thread_cancels_before_it_has_begun_takes_nothing(site, place):
+    async def take_and_give_up():
+        taking = asyncio.create_task(turn.take_steering())
+        await asyncio.sleep(0)
+        await cancelled(taking)
+
+    puppet, _ = place
+    await site.submit()
+    turn = await puppet.next()
+    await site.bot.submit("chat", "and also", mode="steer")
+    (thread := threading.Thread(target=asyncio.run, args=[take_and_give_up()])).start()
+    thread.join()  # which holds this loop up, so it finds the call and its cancellation together
+    await turn.history()
+    turn.outcome.set_result(None)
+    assert [item.text for item in (await puppet.next()).inputs] == ["and also"]
 
 
 async def test_a_result_whose_call_fails_after_taking_it_gets_a_turn(site):
