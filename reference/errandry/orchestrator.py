@@ -13,7 +13,7 @@ from errandry.config import Config
 from errandry.core import lifecycle, spawning, stopping, submissions, waits
 from errandry.core.records import Event, Message, Run, Stop, Task
 from errandry.core.values import Address, StoredItem, split_task_session
-from errandry.errors import InvalidArgument, InvalidState, NotFound
+from errandry.errors import InvalidArgument, InvalidState, NotFound, StorageError
 from errandry.executors.context import RunContext, checked, rechecked
 from errandry.executors.protocol import Agent, AgentRunExecutor
 from errandry.runtime import hosted, nesting, upkeep, views
@@ -64,11 +64,16 @@ class _Arguments(Model):
 
 
 def _chat_id(session_id: str) -> str:
-    if checked(_Arguments, session_id=session_id).session_id != session_id or len(session_id) > 1024:
+    chat_id = checked(_Arguments, session_id=session_id).session_id
+    if not str.__eq__(chat_id, session_id) or len(chat_id) > 1024:
         raise InvalidArgument("session_id: should be valid Unicode, of at most 1024 characters")
-    if split_task_session(session_id):
-        raise InvalidArgument(f"session_id: {session_id} is a task's session, not a chat's")
-    return session_id
+    if split_task_session(chat_id):
+        raise InvalidArgument(f"session_id: {chat_id} is a task's session, not a chat's")
+    return chat_id
+
+
+def _id(id: str) -> str:
+    return checked(_Arguments, id=id).id
 
 
 class Orchestrator:
@@ -184,7 +189,7 @@ class Orchestrator:
         submission = self._submission(session_id, text, kind=kind, mode=mode, **given)
 
         async def accept() -> AgentRun:
-            return views.run(await self._engine.apply_in_line(session_id, submissions.submit, submission))
+            return views.run(await self._engine.apply_in_line(submission.chat_id, submissions.submit, submission))
 
         return await self._engine.durably(accept())
 
@@ -200,7 +205,7 @@ class Orchestrator:
 
     async def wait(self, run_id: str) -> AgentRun:
         """Return the run once it has ended."""
-        with self._engine.watch(checked(_Arguments, id=run_id).id) as ended:
+        with self._engine.watch(_id(run_id)) as ended:
             run = await self.run(run_id)
             if run.ended_at:
                 return run
@@ -221,7 +226,8 @@ class Orchestrator:
 
     async def cancel(self, task_id: str) -> BackgroundTask:
         """Cancel a task and all below it, and return it once it has ended. Its requester is told."""
-        with self._engine.watch(checked(_Arguments, id=task_id).id) as ended:
+        task_id = _id(task_id)
+        with self._engine.watch(task_id) as ended:
             task = await self._engine.durably(self._engine.apply(stopping.cancel_task, task_id))
             if task.ended_at is None:
                 await ended
@@ -231,11 +237,11 @@ class Orchestrator:
         """Run an ended task again, as a new task that starts with the old one's history."""
         rows = await self.history((await self.task(task_id)).child_session_id)
         old_history = [StoredItem(**vars(item)) for item in rows]
-        return await self.task((await self._engine.apply(spawning.retry, task_id, old_history)).id)
+        return await self.task((await self._engine.apply(spawning.retry, _id(task_id), old_history)).id)
 
     async def replay(self, id: str) -> None:
         """Give a dead letter, an event or a message, a new set of attempts."""
-        await self._engine.durably(self._engine.apply(lifecycle.replay, checked(_Arguments, id=id).id))
+        await self._engine.durably(self._engine.apply(lifecycle.replay, _id(id)))
 
     async def answer(self, question_id: str, answer: Any) -> None:
         """Settle a `ctx.ask` with any JSON. `question_id` is the id of its `Outbound`."""
@@ -305,7 +311,12 @@ class Orchestrator:
 
     async def prune(self) -> int:
         """Delete what has outlived retention, as the engine does hourly. Returns the number of tasks."""
-        return await upkeep.prune(self._engine)
+        engine = self._engine
+        try:
+            return await upkeep.prune(engine)
+        except StorageError:
+            engine.require_open()  # if it was the closing that cut it short, say so
+            raise
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
         """Write all that has been acknowledged to one new file, while the bot goes on.
@@ -331,13 +342,14 @@ class Orchestrator:
         )
 
     async def _stop(self, session_id: str, command: Any, request: Stop) -> StopReport:
+        chat_id = _chat_id(session_id)
         with self._engine.watch(request) as over:
-            await self._engine.apply_in_line(_chat_id(session_id), command, session_id, request)
+            await self._engine.apply_in_line(chat_id, command, chat_id, request)
             await over
-        return views.stop_report(session_id, request)
+        return views.stop_report(chat_id, request)
 
     async def _stored(self, kind: type[W], id: str) -> W:
-        checked(_Arguments, id=id)
+        id = _id(id)
         await self._engine.durable()
         record = await queries.by_id(self._db, kind, id)
         if record is None:

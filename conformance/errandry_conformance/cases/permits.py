@@ -113,18 +113,30 @@ async def flood_does_not_starve_another_chat(kit: Kit) -> None:
         child = await kit.next_turn(spawned["child_session_id"])
 
 
+async def have_answered(kit: Kit, session: str) -> None:
+    await kit.bot.wait((await kit.submit("from a tool", session)).run_id)
+
+
 @case("PERMIT-6", tags=["A3"], lanes={"main": 1})
 async def turns_that_wait_for_turns_do_not_deadlock(kit: Kit) -> None:
     """On one permit, a turn's tool waits for a turn in another chat. That one's tool can't wait for the first chat."""
-
-    async def have_answered(session: str) -> None:
-        await kit.bot.wait((await kit.submit("from a tool", session)).run_id)
-
     outer = await kit.user_turn()
-    kit.host.work = partial(have_answered, kit.other_chat)
+    kit.host.work = partial(have_answered, kit, kit.other_chat)
     work = await outer.opens("work")
     inner = await kit.next_turn(kit.other_chat)
-    kit.host.work = partial(have_answered, kit.chat)
+    kit.host.work = partial(have_answered, kit, kit.chat)
     expect_error("a wait that would close the circle", await inner.tries("work"), "tool_failed")
     await inner.answers()
     expect("the first tool's result", await kit.result(work, "work"), {"done": True})
+
+
+@case("PERMIT-6", tags=["A3"])
+async def parent_cannot_wait_for_a_child_that_waits_for_it(kit: Kit) -> None:
+    """A child's tool waits for a turn in its parent's chat. The parent is told to end its turn instead of waiting."""
+    parent, child = await kit.parent_with_running_child()
+    kit.host.work = partial(have_answered, kit, kit.chat)
+    work = await child.opens("work")
+    expect_error("the parent's wait", await parent.tries("agent_wait", task_id=child.task_id), "waits_for_you")
+    await parent.answers()
+    await (await kit.next_turn()).answers()
+    expect("the tool's result", await kit.result(work, "work"), {"done": True})

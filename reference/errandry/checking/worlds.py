@@ -85,6 +85,7 @@ QUICK = (
         {"message": 1, "steer": 2, "spawn_steering": 1, "begin_to_take": 1, "fail stop stop_turn shutdown": 1},
     ),
     Bounds("nested-turns", {"message": 1, "message_in_b": 1, "nest": 2, "spawn_foreground drop_call stop": 1}),
+    Bounds("nested-children", {"message": 1, "spawn": 2, "nest": 1, "wait": 2}),
     Bounds("lost-yields", {"message": 1, "spawn": 2, "yield_for": 1, "crash": 1}, {"on_completion": "record"}),
     Bounds("people", {"message": 1, "message_elsewhere message_from_bob": 1, "spawn": 2, "wait stop": 1}),
     Bounds("two-chats", {"message": 1, "message_in_b": 1, "spawn send": 2, "stop": 1}, {"max_depth": 1}),

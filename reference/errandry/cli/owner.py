@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -13,6 +14,7 @@ from errandry.executors.context import RunContext
 from errandry.orchestrator import Orchestrator
 from errandry.store import queries, requests
 from errandry.store.database import Database, visiting
+from errandry.store.formats import SCHEMA_VERSION
 
 ANSWER_SECONDS = 10.0  # for a running bot to take a request
 _POLL_SECONDS = 0.02
@@ -23,15 +25,19 @@ async def change(db: Database, command: str, *arguments: str) -> Any:
     stored = await queries.setting(db, "config")
     config = Config(**stored) if isinstance(stored, dict) else Config()
     await db.close()  # one connection at a time, since closing one's files drops another's locks
+    is_older = db.version < SCHEMA_VERSION  # owning it would upgrade it, and its own bot would then refuse it
     for is_last_try in (False, True):  # the bot may have been shutting down
-        try:
-            async with Orchestrator(db.path, _no_agent, config=config, paused=True) as bot:
-                return to_jsonable_python(await getattr(bot, command)(*arguments))
-        except DatabaseInUse:
-            if is_last_try:
-                break
+        with suppress(DatabaseInUse):
+            if not is_older:
+                async with Orchestrator(db.path, _no_agent, config=config, paused=True) as bot:
+                    return to_jsonable_python(await getattr(bot, command)(*arguments))
         async with visiting(db.path, "requester") as requester:
-            outcome = await _request(requester, command, arguments)
+            if is_older and not requester.has_owner():
+                raise StorageError(
+                    f"{db.path} has format {db.version}, and only a bot upgrades it; start the bot, or use the "
+                    "command of the release that wrote it"
+                )
+            outcome = None if is_last_try else await _request(requester, command, arguments)
         if outcome and "error" in outcome:
             raise ErrandryError(outcome["message"])
         if outcome:

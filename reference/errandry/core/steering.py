@@ -78,6 +78,15 @@ def give_back(world: World, call: Call) -> None:
         world.save(task)
 
 
+def pass_up(world: World, call: Call) -> None:
+    """What a host's tool has taken reaches the agent only with that tool's answer."""
+    run = calls.started(world, call.run_id)
+    if run and (tool := run.calls.get(call.within[-1])):
+        tool.events, tool.messages = tool.events + call.events, tool.messages + call.messages
+        tool.warning = tool.warning or call.warning
+        call.events, call.messages, call.warning = (), (), None
+
+
 def _requeue(world: World, run: Run, message: Run, row: Row) -> None:
     world.fire(message, "release")
     history.remove(world, row.seq)

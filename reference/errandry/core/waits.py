@@ -1,6 +1,6 @@
 """Calls that block in the engine. A run that does nothing else gives its permit up."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from errandry.core import calls, cancel, history, inbox, outbox, steering
@@ -37,7 +37,10 @@ def for_tasks(world: World, call: Call, task_ids: Sequence[str], timeout: float 
     """A result that the call returns is leased to the run, so that no continuation repeats it."""
     run = calls.not_yielded(world, call.run_id)
     world.require(*(("tasks", id) for id in task_ids))
-    return _await(world, run, call, [own_subagent(world, run, id) for id in task_ids], timeout)
+    tasks = [own_subagent(world, run, id) for id in task_ids]
+    if run in _in_the_way(world, _sessions_of(tasks)):
+        raise ToolError("That task is waiting for this turn to end. End it; the result will wake you.", "waits_for_you")
+    return _await(world, run, call, tasks, timeout)
 
 
 def stop_task(world: World, call: Call, task_id: str) -> list[Task]:
@@ -88,30 +91,35 @@ def answer(world: World, question_id: str, value: Any, text: str) -> None:
 def for_turn(world: World, call: Call, session_id: str) -> None:
     """The run's own code waits for a turn in that session, as it does inside `bot.turn` and `bot.wait`."""
     run = calls.acting(world, call.run_id)
-    if run in _in_the_way(world, session_id):
+    if run in _in_the_way(world, [session_id]):
         raise InvalidState(f"{session_id} isn't free until {run.id} has ended, so that run would wait for itself")
     _open(world, run, call, Wait(behind=session_id))
 
 
-def _in_the_way(world: World, session_id: str) -> set[Run]:
-    """The run that has the session, and every run that it waits for in turn."""
+def _sessions_of(tasks: Iterable[Task]) -> list[str]:
+    """Those that must come to rest before the tasks can end."""
+    live = [task for task in tasks if task.ended_at is None]
+    return [each.child_session_id for task in live for each in (task, *cancel.descendants(task.own))]
+
+
+def _in_the_way(world: World, session_ids: list[str]) -> set[Run]:
+    """The runs that have those sessions, and every run that they wait for in turn."""
     found: set[Run] = set()
-    pending = [session_id]
-    while pending:
-        id = pending.pop()
-        parts = split_task_session(id)
-        owner = world.in_memory(Task, parts[1]) if parts else world.in_memory(Chat, id)
-        if owner is None or (isinstance(owner, Task) and owner.ended_at is not None):
-            continue
-        run = owner.session.run if isinstance(owner, Chat) else owner.own.run
+    while session_ids:
+        run = _run_of(world, session_ids.pop())
         if run and run not in found:
             found.add(run)
             for wait in (wait for wait in run.waits.values() if not wait.over):
-                below = [
-                    task for top in wait.tasks if top.ended_at is None for task in (top, *cancel.descendants(top.own))
-                ]
-                pending += [wait.behind] if wait.behind else [task.child_session_id for task in below]
+                session_ids += [wait.behind] if wait.behind else _sessions_of(wait.tasks)
     return found
+
+
+def _run_of(world: World, session_id: str) -> Run | None:
+    if parts := split_task_session(session_id):
+        task = world.in_memory(Task, parts[1])
+        return task.own.run if task and task.ended_at is None else None
+    chat = world.in_memory(Chat, session_id)
+    return chat.session.run if chat else None
 
 
 def turn_is_over(world: World, call: Call) -> None:

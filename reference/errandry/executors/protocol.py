@@ -64,4 +64,8 @@ def as_result(answer: object) -> RunResult:
 
 def as_failure(error: BaseException, reason: str = "error") -> RunResult:
     """What an agent raised, as a result."""
-    return RunResult(status="failed", reason=reason, error="".join(traceback.format_exception_only(error)).strip())
+    try:
+        text = "".join(traceback.format_exception_only(error)).strip()
+    except Exception:  # from the error's own methods
+        text = type(error).__name__
+    return RunResult(status="failed", reason=reason, error=text)

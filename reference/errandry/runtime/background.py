@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+import traceback
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
@@ -13,7 +14,20 @@ from errandry.exits import ends_process
 
 T = TypeVar("T")
 
+
+def _keep_printable(record: logging.LogRecord) -> bool:
+    """Even printing an error of the host's can raise, as it does if its `__getattr__` raises `KeyError`."""
+    if record.exc_info:
+        try:
+            traceback.format_exception(*record.exc_info)
+        except Exception:
+            record.exc_text = "".join([*traceback.format_tb(record.exc_info[2]), repr(record.exc_info[0])])
+            record.exc_info = None
+    return True
+
+
 log = logging.getLogger("errandry")
+log.addFilter(_keep_printable)
 _running: set[asyncio.Task[Any]] = set()  # the event loop keeps only weak references
 
 

@@ -92,6 +92,9 @@ async def _own_turn(engine: Engine, runner: Runner, submission: submissions.Subm
                 block.result.set_result(as_failure(error))
                 await ended
                 raise
+            except BaseException:  # an exit, or a generator that is closed: the turn is given up
+                block.leave()
+                raise
             else:
                 block.leave()
                 block.result.set_result(RunResult())

@@ -1,9 +1,11 @@
 """A copy of the database as it was at one moment, made beside its owner without holding that up."""
 
 import asyncio
+import glob
 import os
 import sqlite3
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from errandry.store.database import Database, file_path
 from errandry.store.driver import ThreadDriver
 
 _KEPT_BESIDE_A_DATABASE = ("-wal", "-shm", "-journal", ".lock")
+_ABANDONED_SECONDS = 3600
 
 
 async def write(db: Database, path: str | os.PathLike[str]) -> Path:
@@ -22,6 +25,7 @@ async def write(db: Database, path: str | os.PathLike[str]) -> Path:
         raise InvalidArgument(f"path: {target} is the database itself")
     try:
         _require_replaceable(target)
+        _remove_leftovers(target)
         descriptor, partial = tempfile.mkstemp(".partial", f"{target.name}.", target.parent)  # private, as the file is
         os.close(descriptor)
         try:
@@ -48,6 +52,14 @@ def _require_replaceable(target: Path) -> None:
         raise InvalidArgument(f"path: {target} is, or may be, part of a database in use; choose another name")
     if target.exists() and not (target.is_file() and (target.stat().st_size == 0 or formats.is_backup(target))):
         raise InvalidArgument(f"path: {target} exists and isn't an earlier backup, so it was left as it is")
+
+
+def _remove_leftovers(target: Path) -> None:
+    """Of backups to this name whose process was killed."""
+    for file in target.parent.glob(f"{glob.escape(target.name)}.*.partial*"):
+        with suppress(FileNotFoundError):
+            if file.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                file.unlink()
 
 
 async def _copy(source: Path, partial: str) -> None:

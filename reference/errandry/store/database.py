@@ -20,6 +20,7 @@ T = TypeVar("T")
 Visitor = Literal["reader", "requester"]
 Meanwhile = Callable[[], Awaitable[object]] | None
 
+_log = logging.getLogger("errandry")
 BUSY_SECONDS = 60.0  # another connection's lock delays a call for this long before it fails
 _CLOSING_SECONDS = 0.25
 EMPTY_THE_LOG: list[Statement] = [("PRAGMA wal_checkpoint(TRUNCATE)", ())]  # as far as readers allow; it never waits
@@ -47,6 +48,7 @@ class Database:
         self._locks = Locks(self.path)
         self._role: Literal["owner"] | Visitor | None = None  # while connected
         self._made_the_log = False
+        self.version = 0  # the file's format, as a visitor found it
 
     async def own(self) -> None:
         """Open the file as its one owner. It is created if there is none, and upgraded if it is older."""
@@ -70,7 +72,8 @@ class Database:
             raise StorageError(f"{self.path}: no such file")
         with self._failures():
             formats.refuse_foreign_log(self.path)
-            if not await self._connect(role):
+            self.version = await self._connect(role)
+            if not self.version:
                 raise NotOurDatabase(f"{self.path} is empty, not an errandry database")
         if role == "requester":
             await self._set(*_FLUSHED, "PRAGMA wal_autocheckpoint = 0")  # only the owner checkpoints
@@ -100,6 +103,8 @@ class Database:
             if formats.log_size(self.path) is not None:  # a simulation's database is in memory
                 await self._patiently(self._locks.watch_log)
         if version < formats.SCHEMA_VERSION:
+            if version:
+                _log.info("upgrading %s from format %d, which rewrites it once", self.path, version)
             await self.transact(formats.upgrade(version))
         if await self.fetch("PRAGMA auto_vacuum") == [(0,)]:
             await self._make_shrinkable()
@@ -147,7 +152,7 @@ class Database:
             await self._set("PRAGMA auto_vacuum = INCREMENTAL")
             await self.transact([("VACUUM", ())])
         except StorageError as error:
-            logging.getLogger("errandry").warning("pruning can't shrink the file until it is rewritten: %s", error)
+            _log.warning("pruning can't shrink the file until it is rewritten: %s", error)
         await self.transact(EMPTY_THE_LOG)
 
     async def _set(self, *statements: str) -> None:
@@ -183,8 +188,10 @@ class Database:
         try:
             await self._driver.interrupt()
             if role == "owner":
-                with suppress(Busy, sqlite3.Error):
+                try:
                     await self._empty_the_log(_CLOSING_SECONDS)
+                except (Busy, sqlite3.Error):
+                    _log.warning("%s-wal still holds the newest work; keep it with the database", self.path)
                 self._locks.release_log()
         finally:
             await self._driver.close()

@@ -131,11 +131,16 @@ class RunLink:
             answer = await background.on_loop(self._loop, self._serve(call, request), partial(self._undo, call))
         finally:
             self._live.requests.discard(call)
-        if call.took_something:
+        if call.took_something and within:
+            await background.on_loop(self._loop, self._pass_up(call), partial(self._undo, call))
+        elif call.took_something:
             self._answered[call.id or answer[0].id] = call
         elif self._answered:
             self._answered.pop(call.id, None)  # models reuse ids
         return answer
+
+    async def _pass_up(self, call: Call) -> None:
+        self._engine.tell(steering.pass_up, call)
 
     async def _serve(self, call: Call, request: RunRequest) -> Any:
         if self._live.token.cancelled or self._live.reported:

@@ -1,5 +1,6 @@
 """Which tools a run has, and how the orchestrator's own are shown to its model."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
@@ -27,6 +28,8 @@ def host_tools(source: HostTools, agent: object) -> Callable[[], Mapping[str, To
     """An adapted agent's own tools count as the host's, so that the same limits apply to them."""
     brought = getattr(agent, "tools", None)
     own = {tool.name: tool for tool in brought if isinstance(tool, Tool)} if isinstance(brought, list) else {}
+    if inspect.iscoroutinefunction(source) or inspect.isasyncgenfunction(source):
+        raise InvalidArgument("tools: should be a plain function, not an async one")
     if callable(source):
         return lambda: own | _sound_ones(source)
     fixed = own | _by_name(source, _refuse)

@@ -83,7 +83,7 @@ _FAULTS = [
     Fault("failure-leaks-the-permit", "A3", "no_deadlock", "failures",
           "_wind_up", "if run.permit:", "if run.permit and run.state != FAILED:"),
     Fault("turns-may-wait-for-each-other", "A3", "no_deadlock", "nested-turns",
-          "for_turn", "run in _in_the_way(world, session_id)", "False"),
+          "for_turn", "run in _in_the_way(world, [session_id])", "False"),
     Fault("wait-returns-without-a-permit", "A3", "one_turn_and_fair_lanes", "waits",
           "look", "run.state == ACTIVE or run.only_waits", "True"),
 

@@ -73,6 +73,14 @@ async def test_an_earlier_backup_or_an_empty_file_is_replaced(bot, tmp_path):
     assert await stored_turns(copy) == 4
 
 
+async def test_what_a_killed_backup_left_is_removed_by_a_later_one(bot, tmp_path):
+    for name in ("backup.old.partial", "backup.fresh.partial", "other.old.partial"):
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (0, 0) if "old" in name else None)
+    await bot.backup(tmp_path / "backup")
+    assert {file.name for file in tmp_path.glob("*.partial")} == {"backup.fresh.partial", "other.old.partial"}
+
+
 @pytest.mark.parametrize(
     "name", ["bot.db", "bot.db-wal", "bot.db-shm", "bot.db.lock", "link", "other.db", "notes", "."]
 )

@@ -16,6 +16,11 @@ class Unprintable(Exception):
         raise AttributeError
 
 
+class Inscrutable(Exception):
+    def __getattr__(self, name):
+        raise KeyError(name)
+
+
 class NotAnException(BaseException):
     pass
 
@@ -23,6 +28,7 @@ class NotAnException(BaseException):
 ERRORS = {
     "error": lambda: ValueError("\ud83d\0"),
     "unprintable": Unprintable,
+    "inscrutable": Inscrutable,
     "exit": SystemExit,
     "cancelled": asyncio.CancelledError,
     "stop iteration": StopIteration,

@@ -1,7 +1,7 @@
 """One run's bad value, context or wait is its own affair."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import aclosing, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from errandry import (
     InvalidArgument,
     InvalidState,
     LocalExecutor,
+    NotFound,
     Orchestrator,
     RetryAfter,
     RunResult,
@@ -91,6 +92,39 @@ def test_settings_that_couldnt_be_stored_are_refused_where_they_enter(tmp_path):
         Orchestrator(tmp_path / "bot.db", echo, config=Config().model_copy(update={"max_attempts": "many"}))
     with pytest.raises(InvalidArgument, match="input_per_million"):
         Config(prices={"model": {"input_per_million": 1e308, "output_per_million": 0}})
+
+
+@pytest.mark.parametrize("method", ["run", "wait", "task", "cancel", "retry", "replay", "stop", "reset", "history"])
+async def test_an_id_of_an_odd_subclass_of_str_counts_as_its_text(rig, method):
+    class Unhashable(str):
+        def __eq__(self, other):
+            return self.lower() == other.lower()
+
+    bot = await rig.open()
+    bystander, child = await rig.user(session="bystander"), await rig.background_child(notify="silent")
+    await child.end()
+    id = {"run": child.ctx.run_id, "wait": child.ctx.run_id, "stop": "chat", "reset": "chat", "history": "chat"}
+    with pytest.raises(NotFound) if method == "replay" else nullcontext():
+        assert await getattr(bot, method)(Unhashable(id.get(method, child.ctx.task_id)))
+    assert await bystander.state() == "active"
+
+
+async def test_a_generator_that_is_closed_inside_a_turn_leaves_its_task_uncancelled(rig):
+    async def stream():
+        async with bot.turn("chat", "hello") as ctx:
+            yield ctx
+
+    bot = await rig.open()
+    async with aclosing(stream()) as contexts:
+        ctx = await anext(contexts)
+    assert (await bot.wait(ctx.run_id)).reason == "cancelled_by_host"
+    await bot.idle()
+    assert not asyncio.current_task().cancelling()
+
+
+def test_an_async_function_for_tools_is_refused_at_once(tmp_path):
+    with pytest.raises(InvalidArgument, match="not an async one"):
+        Orchestrator(tmp_path / "bot.db", echo, tools=echo)
 
 
 def test_an_agent_beside_an_executor_is_refused(tmp_path):

@@ -15,7 +15,7 @@ import pytest
 from faults.hosts import ERRANDRY, as_a_crash_leaves_it, echo, errandry, files_of, program, stored_turns, turns
 from remote.harness import until
 
-from errandry import Config, DatabaseInUse, ManualClock, Orchestrator, StorageError, Undeliverable
+from errandry import Closed, Config, DatabaseInUse, ManualClock, Orchestrator, StorageError, Undeliverable
 
 FORMAT_2 = Path(__file__).parents[1] / "engine" / "formats" / "2.sqlite"
 MIB = 2**20
@@ -224,6 +224,23 @@ async def test_reading_changes_nothing(path, tmp_path, state):
     assert contents() == before
 
 
+async def test_no_command_upgrades_a_stopped_bots_file(path):
+    shutil.copy(FORMAT_2, path)
+    with pytest.raises(AssertionError, match="has format 2, and only a bot upgrades it"):
+        await errandry(path, "prune")
+    assert path.read_bytes() == FORMAT_2.read_bytes()
+
+
+async def test_a_log_that_a_reader_keeps_past_the_closing_is_named(path, caplog):
+    async with Orchestrator(path, echo) as bot:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None)) as reader:
+            reader.executescript("BEGIN; SELECT * FROM runs")
+            await turns(bot, 3)
+            await bot.close()
+    assert "bot.db-wal still holds the newest work" in caplog.text
+    assert await stored_turns(path) == 3
+
+
 async def test_an_old_sqlite_is_refused_by_name(path, monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
     with pytest.raises(StorageError, match=r"needs SQLite 3\.35 or later, and this Python has 3\.34\.1"):
@@ -300,6 +317,17 @@ async def test_overlapping_prunes_take_only_what_is_old(path, delay):
         clock.advance(15 * 86_400)
         fresh, *_ = await asyncio.gather(arrivals(), prune_after(0), prune_after(delay), prune_after(2 * delay))
         assert [await bot.run(run.run_id) for run in fresh] == fresh == await arrivals()
+
+
+async def test_a_prune_that_a_closing_cuts_short_says_so(path):
+    clock = ManualClock()
+    async with Orchestrator(path, echo, clock=clock, paused=True) as bot:
+        await asyncio.gather(*(bot.submit("chat", "hi", mode="record") for _ in range(2000)))
+        clock.advance(15 * 86_400)
+        pruning = asyncio.create_task(bot.prune())
+        await bot.unread("chat")
+    with pytest.raises(Closed):
+        await pruning
 
 
 @pytest.mark.parametrize("begun_as", ["a new file", "format 2", "a backup"])

@@ -134,6 +134,26 @@ async def test_a_result_whose_call_fails_after_taking_it_gets_a_turn(site):
     assert [item.text for item in (await puppet.next()).inputs] == ["found"]
 
 
+@pytest.mark.parametrize("the_tool", ["is cancelled", "returns"])
+async def test_what_a_tool_took_reaches_the_agent_with_its_answer_or_goes_back(site, the_tool):
+    async def tool(ctx, arguments):
+        await ctx.call("agent_wait", arguments)
+        await ctx.take_steering()
+        has_taken.set()
+        await may_return.wait()
+
+    has_taken, may_return = asyncio.Event(), asyncio.Event()
+    await site.open(LocalExecutor(puppet := Puppet()), features={"steering"}, tools=[Tool("tool", "Waits.", {}, tool)])
+    turn, task_id = await with_a_result_waiting(site, puppet)
+    await site.bot.submit("chat", "and also", mode="steer")
+    call = asyncio.create_task(turn.call("tool", {"task_id": task_id}))
+    await has_taken.wait()
+    may_return.set() if the_tool == "returns" else call.cancel()
+    await asyncio.wait([call])
+    left = [item.text for item in await turn.take_steering()]
+    assert left == ([] if the_tool == "returns" else ["found", "and also"])
+
+
 async def test_an_unseen_warning_to_wrap_up_comes_again(site):
     await site.open(LocalExecutor(puppet := Puppet()), max_tokens_per_origin=10)
     await site.bot.submit("chat", "a job", kind="cron")
