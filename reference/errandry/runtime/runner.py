@@ -86,12 +86,11 @@ class Runner:
         live.interrupt_tools()
         if live.task and live.task.done():  # the host cancelled it before its first step, or exited from it
             self._report(live, RunResult(status="cancelled"))
-        elif not live.handed_over or (self.host_ends and live.task and live.task.cancelling()):
-            pass
-        elif live.executor is not None:
-            live.help(self._ask_to_cancel(live, live.executor))
-        elif live.task:
-            live.task.cancel(reason)
+        elif live.handed_over and not (self.host_ends and live.task and live.task.cancelling()):
+            if live.executor is not None:
+                live.help(self._ask_to_cancel(live, live.executor))
+            elif live.task:
+                live.task.cancel(reason)
 
     def set_waiting(self, run_id: str, waiting: bool) -> None:
         if self.remote:
