@@ -23,7 +23,9 @@ class Sender:
         self.in_flight: dict[str, asyncio.Task[None]] = {}
 
     def send(self, message: Message, token: str) -> None:
-        self.in_flight[token] = background.start(self._send(message, token), self._context)
+        sending = background.start(self._send(message, token), self._context)
+        if not sending.done():  # as it may be already, if the host's loop starts tasks eagerly
+            self.in_flight[token] = sending
 
     def abort(self, token: str) -> None:
         if sending := self.in_flight.pop(token, None):

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import sqlite3
+import sys
 import textwrap
 from contextlib import closing
 
@@ -356,3 +357,12 @@ async def test_a_run_can_close_its_own_orchestrator(tmp_path):
     async with Orchestrator(tmp_path / "bot.db", agent, config=Config(cancel_grace_seconds=0.05)) as bot:
         run = await bot.wait((await bot.submit("chat", "/quit")).run_id)
     assert (run.status, run.reason) == ("cancelled", "shutdown")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs eager tasks")
+async def test_with_eager_tasks_closing_doesnt_wait_for_a_send_that_is_over(tmp_path):
+    asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+    async with Orchestrator(tmp_path / "bot.db", echo, config=Config(cancel_grace_seconds=3600)) as bot:
+        await turns(bot, 1)
+        await bot.idle()
+        await asyncio.wait_for(bot.close(), 30)
