@@ -42,7 +42,7 @@ async def fill(folder: Path, tasks: int) -> Figures:
             "tasks": work,
             "events": work,
             "history": "seq + by, shift(session_id, by), generation, doc",
-            "journal": "seq + by, at, begins_step, doc",
+            "journal": "seq + by, at, begins_step, doc, last_row + by",
         }.items():
             db.execute(f"CREATE TEMP TABLE real_{table} AS SELECT * FROM {table}")
             db.execute(f"INSERT INTO {table} SELECT {columns} FROM copies CROSS JOIN real_{table}")
@@ -71,7 +71,7 @@ async def recovery(folder: Path, live: int) -> Figures:
     with _child_at_work(folder / "full.db", live):
         pass
     bot = Orchestrator(folder / "full.db", agent)
-    elapsed = await seconds(bot.__aenter__())
+    elapsed = await seconds(bot.open())
     assert [task.status for task in await bot.tasks("parked 0")] == ["lost"]
     await bot.close()
     return {f"Opening that file after a crash with {live:,} running tasks, s": elapsed}

@@ -5,6 +5,7 @@ every wait here, whatever the injected clock does.
 """
 
 import asyncio
+import sys
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -12,6 +13,7 @@ from contextlib import AsyncExitStack, suppress
 from errandry.core import lifecycle
 from errandry.errors import Closed, ErrandryError, InvalidState
 from errandry.executors.protocol import RemoteExecutor
+from errandry.exits import landed_in_asyncio
 from errandry.runtime import background, upkeep
 from errandry.runtime.background import Steadfast, log
 from errandry.runtime.edges import Edges
@@ -80,12 +82,13 @@ class Life:
             self._edges.runner.host_ends = True
             self._begin_to_close(0)
             self._engine.tell(lifecycle.interrupt_runs)
-            self._loop.call_later(self._engine.config.cancel_grace_seconds + 3 * OVERTIME_SECONDS, self._give_up)
+            patience = self._engine.config.cancel_grace_seconds + 3 * OVERTIME_SECONDS
+            self._loop.call_later(patience, self._give_up, landed_in_asyncio(sys.exception()))
 
-    def _give_up(self) -> None:
-        """An exit raised by a signal's handler can land inside asyncio, which then never wakes some task again."""
+    def _give_up(self, on_every_task: bool) -> None:
+        """A shutdown is over by now, unless an exit from a signal's handler has left a task that nothing will wake."""
         self._engine.close()
-        for task in (self._opening, self._task):
+        for task in asyncio.all_tasks() if on_every_task else (self._opening, self._task):
             self._engine.strays.add(task)
         self._engine.strays.cut_off()
         resolve([self._closed], None)

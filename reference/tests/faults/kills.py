@@ -34,8 +34,6 @@ from errandry import Closed
 from errandry.runtime import upkeep
 
 LIFE_SECONDS = 30  # a process that hangs ends itself with a traceback, which fails the run
-EXIT_SECONDS = 4
-HOST_WAS_STUCK = 3  # an exit code
 RETENTION_SECONDS = 1
 PRUNING = CONFIG.model_copy(update={"retention_days": RETENTION_SECONDS / 86_400})
 ENDINGS = {
@@ -75,24 +73,12 @@ async def host(life):
         await failure.wait()
         raise SiblingFailed
 
-    def exit_now(*_):
-        loop.call_later(EXIT_SECONDS, report_what_is_stuck)
-        sys.exit()
-
     loop.add_signal_handler(signal.SIGHUP, lambda: [task.cancel() for task in asyncio.all_tasks()])
     loop.add_signal_handler(signal.SIGUSR1, failure.set)
-    signal.signal(signal.SIGTERM, exit_now)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     for first in asyncio.as_completed([life, sibling()]):
         return await first
     return None
-
-
-def report_what_is_stuck():
-    """An exit that lands inside asyncio can cost any task its wake-up. The engine answers only for its own."""
-    stuck = [task for task in asyncio.all_tasks() if "/errandry/" in task.get_coro().cr_code.co_filename]
-    for task in stuck:
-        task.print_stack(file=sys.stderr)
-    os._exit(1 if stuck else HOST_WAS_STUCK)
 
 
 def forked(work):
@@ -168,10 +154,7 @@ class Life:
             reader.submit(self.follow)  # or a full pipe would stop it
             code, seconds = exit_code(self.pid), time.monotonic() - began
         self.pipe.close()
-        self.host_was_stuck = code == HOST_WAS_STUCK
-        assert code in (0, -self.signal, HOST_WAS_STUCK), (
-            f"the bot exited with {code} while {self.phase}, at {self.signal!r}"
-        )
+        assert code in (0, -self.signal), f"the bot exited with {code} while {self.phase}, at {self.signal!r}"
         assert not self.operator or exit_code(self.operator) in (0, -signal.SIGKILL), "the operator failed"
         return self.phase if code else phase, seconds
 
@@ -204,8 +187,7 @@ def torture(path, kills, seed, opening_seconds, only=None):
         phase, seconds = life.end(operator_too=chance.random() < 0.3)
         if phase != "closed":
             counts.update(["kills", f"kills while {phase}", ending])
-            counts["the host's own task stuck"] += life.host_was_stuck
-            longest = max(longest, 0 if life.host_was_stuck else seconds)
+            longest = max(longest, seconds)
         if aim != "opening" and ending in ORDERLY:
             assert not started_runs(path), f"{ending} left runs to recover"
         if aim != "opening" and not chores:  # the file exists by now

@@ -236,6 +236,37 @@ async def test_code_that_ignores_every_cancellation_doesnt_keep_the_process(tmp_
     assert await stored_turns(tmp_path / "bot.db") == 1
 
 
+@pytest.mark.parametrize("lands", ["in asyncio", "elsewhere"])
+def test_the_hosts_tasks_are_cut_off_only_if_an_exit_may_have_cost_one_its_wake_up(tmp_path, lands):
+    source = """
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+
+    async def worker(woken):
+        try:
+            await woken
+        finally:
+            await asyncio.sleep(3.5)  # past the time when the engine gives up
+            print("its clean-up was let be")
+
+    def land_in_call_soon(frame, event, argument):
+        if event == "call" and frame.f_code.co_name == "call_soon":
+            sys.settrace(None)
+            signal.getsignal(signal.SIGTERM)(signal.SIGTERM, frame)
+
+    async def main():
+        await make(grace=0).open()
+        task = asyncio.create_task(worker(woken := asyncio.Future()))
+        await asyncio.sleep(0)
+        if sys.argv[1] == "in asyncio":
+            sys.settrace(land_in_call_soon)
+            woken.set_result(None)
+        terminate()
+    asyncio.run(main())
+    """
+    done = run(tmp_path, source, lands)
+    assert (done.returncode, done.stdout) == (7, "" if lands == "in asyncio" else "its clean-up was let be\n")
+
+
 def test_a_loop_that_is_dropped_with_the_bot_open_doesnt_keep_the_process(tmp_path):
     assert run(tmp_path, "asyncio.new_event_loop().run_until_complete(make().open())").returncode == 0
 
