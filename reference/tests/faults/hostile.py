@@ -61,12 +61,15 @@ UNITS = [
     *["-----BEGIN PRIVATE" + " KEY-----" + tail for tail in ("", " " * 200, "\\" * 200, "a " * 100, "A" * 20 + "\n")],
     *["a <think> ", "a </think> ", ".</think>", '"<think>"', "'" + "{.}" * 12 + "<think>" + "\\n" * 19],
     *["raw=[", "raw=A(a=", "raw=[a] ", "thinking={}", '({"type":"thinking"', "(" * 50 + 'type="thinking")' * 50],
+    *["**password:** ", "|password", "| API key | a1 ", "ENV A_SECRET ", 'env("secret", "', 'secret" value="'],
+    *["api_keys=[", "api_keys:\n- ", "tokens=[a1,", "a:5432:a:a:", "\n*:*:*:*:a ", '"raw":"a",'],
     "An ordinary sentence, with a link to https://example.com/a?b=c. ",
     json.dumps({"id": 1, "body": json.dumps({"text": "an ordinary result"})}),
 ]
 # Each of these comes once, before a unit, so that one match has the whole text to run through.
 OPENINGS = ["password=", 'password="', "://a:", "Cookie: a=", "sk-", "<think>", "-----BEGIN PRIVATE" + " KEY-----"]
-FILLINGS = ["a", "ABCDEFGHIJKLMNOP", "aB1", " ", "\\", "a.", "@", "{"]
+OPENINGS += ["api_keys=[", "api_keys:"]
+FILLINGS = ["a", "ABCDEFGHIJKLMNOP", "aB1", " ", "\\", "a.", "@", "{", "'a1',", "\n- a"]
 SCHEMA = {
     "type": "object",
     "properties": {"rows": {"type": "array", "items": {"type": "integer"}}},

@@ -33,6 +33,8 @@ PAYLOADS = [
     {"encrypted_content": SECRET},
     {"raw_event": {"user": {"phone": SECRET}}},
     {"rawResponse": [1, {"a": SECRET}]},
+    {"raw": {"id": SECRET}},
+    {"raw": json.dumps({"id": SECRET})},
     {"raw_provider_payload": SECRET},
     {"provider_response": {"id": SECRET}},
     {"data": SECRET, "type": "raw_response_event"},
@@ -74,7 +76,8 @@ TEXTS = [
     f"Message(content='hi', reasoning_content=\"it's {SECRET}\")",
     f"Update(raw_event=Event(user='{SECRET}'))",
     f"Update(raw_event=Event('{SECRET}'))",
-    f"Update(id=1, raw='{SECRET}')",
+    f"Update(id=1, raw='user={SECRET}')",
+    f"Update(id=1, raw='{SECRET}{' and so on' * 8}')",
     f"well <think> {SECRET} </think> done",
     f"好的<think>想 {SECRET} 想</think>答案",
     f"<think>\nThe `</think>` tag ends this. {SECRET}\n</think>",
@@ -96,6 +99,22 @@ SECRETS = {
         *["run --password {} --force", "run --password={}", "curl -u ann:{} a.example", "mysql -u root -p{} shop"],
         *["sshpass -p {} ssh host", "CREATE USER a IDENTIFIED BY '{}';", "Authorization: Bearer {}"],
     ],
+    "Xk29fjQp1": [
+        *["**Password:** {}", "**Password**: {}", "`DB_PASSWORD`: `{}`", "**`DB_PASSWORD`** is `{}`"],
+        *["*Password:* {}", "`DB_PASSWORD` `{}`", "`DB_PASSWORD` - `{}`", "`DB_PASSWORD:` `{}`"],
+        *["| password | {} |", "|password|{}|note|", "| **API key** | `{}` | live |", "requirepass {}"],
+        *['<add key="SmtpPassword" value="{}" />', '<property name="password" value="{}"/>'],
+    ],
+    "q8Zr4LmN0pW2xV7cT5": ["API key: {}", "- **API key**: `{}`", "Secret key: {}", "the access token is {}."],
+    "k9Xv2Lq8Zr4Mn0Pw": [
+        *['{{"api_keys": ["{}"]}}', '{{"api_keys": [\n  "old",\n  "{0}",\n  "{0}"\n]}}', "tokens: [{0}, {0}]"],
+        *["api_keys:\n  - {0}\n  - '{0}' # new\nhosts:\n  - db1.example", "**API keys:**\n- `{}`"],
+    ],
+    "tablePw123": ["| password | {} |", "passwords = ['{}']"],
+    "pgpassPw11": ["db.internal:5432:app:ann:{}", "# mine\n*:*:*:ann:{}\n"],
+    "dockerEnvPw1": ["ENV DB_PASSWORD {}"],
+    "fallbackPw1": ['os.getenv("DB_PASSWORD", "{}")', "os.environ.get('API_KEY', default='{}')"],
+    "foobared": ["requirepass {}", "masterauth {}", "redis-server --requirepass {}", "**Password:** {}"],
     "my.pass.word": ["DB_PASSWORD={}", "?pass={}&user=ann"],
     "SuperSecretPass": ["password={}", "password: {}"],
     "s3cr3t": ['{{"token": "{}"}}'],
@@ -153,6 +172,15 @@ CODE = [
     "if line == '-----BEGIN RSA PRIVATE" + " KEY-----': start()",
 ]
 ORDINARY = [
+    "| Name | Password | Notes |\n|---|---|---|\n| password | string | x |\n| `api_key` | `str` | The key |",
+    "**Password:** must be long.\n- `password`: The password.\nAPI key: missing\nAccess token: expired",
+    "- **api_key:** explicit `api_key`, if there is one",
+    "echo $PASSWORD | sha256sum | cut -c1-8",
+    "Primary key: order_2027\nUse the requirepass directive, or ENV DB_PASSWORD in a Dockerfile.",
+    'secrets:\n  - db_password\n{"tokens": [15339, 12345678, "hello"], "sort_keys": ["sha256sum"]}',
+    'api_keys = [first_key1, self.key2]; os.getenv("DB_PASSWORD", ""); os.getenv("TOKEN", "none")',
+    '<add key="PasswordLength" value="12" /><property name="password" value="${db.password}"/>',
+    "2001:4860:abcd:ef01:2345:6789:abcd:ef01\nmain.c:1234:12:error:oops\nann:x:1000:1000:Ann:/home/ann:/bin/sh",
     'It\'s 5" wide (roughly), isn\'t it? She said "yes" :) [1] and my reasoning: it fits.',
     "https://example.com/search?q=laptops&design=slim&algorithm=fast&sort_key=price&monkey=1&page=2#top",
     "https://example.com/list?pageToken=abc&author=ann&email=ann@example.com",
@@ -216,6 +244,23 @@ def test_the_end_of_one_string_does_not_reach_into_the_next(text):
 def test_json_with_a_secret_stays_json():
     cleaned = clean(json.dumps({"password": 12345678, "apiKey": 'a"b', "note": "password=", "user": "ann"}))
     assert json.loads(cleaned) == {"password": "[removed]", "apiKey": "[removed]", "note": "password=", "user": "ann"}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            '{"verdict":"deny","reasoning":"Order is older than 30 days","raw":"PING 12"}',
+            '{"verdict":"deny","reasoning":"[removed]","raw":"PING 12"}',
+        ),
+        ('{"raw": {"id": 1}, "raw_event": "PING 12"}', '{"raw": "[removed]", "raw_event": "[removed]"}'),
+        ("{'thinking': ['a'], 'n': 1}", "{'thinking': '[removed]', 'n': 1}"),
+        ("Update(raw_event=Event(id=1), raw='PING 12')", "Update(raw_event='[removed]', raw='PING 12')"),
+        ('{"raw": "password: hunter2"}', '{"raw": "password: [removed]"}'),
+    ],
+)
+def test_a_private_field_keeps_its_name(text, expected):
+    assert clean(text) == clean(expected) == expected
 
 
 @pytest.mark.parametrize("opening", hostile.OPENINGS)

@@ -10,16 +10,33 @@ from typing import NamedTuple
 from errandry.tools.redaction.text import FLAGS, PLACEHOLDER, REMOVED, digit_switches, is_random, is_words
 
 # It finds the last word of a name, which is quick. `_assignment` reads back for the rest.
+_NAME = r"""
+    (?=[ackpst])(?:pass(?:word|wd|phrase|code)?|pwd?|psk|secret|token|key(?:_base)?|auth(?:orization)?|credentials?)"""
 _NAME_AND_SIGN = re.compile(
-    r"""
-    (?=[ackpst])(?:pass(?:word|wd|phrase|code)?|pwd?|psk|secret|token|key(?:_base)?|auth(?:orization)?|credentials?)
+    _NAME
+    + r"""
     (?P<sign>
-        ["']?,?\s{1,40}+["']?value["']?:\ ?  # a pair of name and value, as Kubernetes has
-        | ["']?\]?[ \t]{0,40}+(?: (?::\ ?[\w\[\]|&.\ ]{1,30}?\ )?=(?![=~])>? | :=?(?!:) | ： )[ \t]{0,40}+
+        ["']?,?\s{1,40}+["']?value(?:["']?:\ ?|=(?=["']))  # a pair of name and value, as Kubernetes and XML have
+        | (?:["']|[`*]{1,3}+)?\]?[ \t]{0,40}+
+            (?: (?::\ ?[\w\[\]|&.\ ]{1,30}?\ )?=(?![=~])>? | :(?:=|(?:\*\*?|`)(?=\ ))?(?!:) | ：(?:\*\*)? )[ \t]{0,40}+
             (?:[|>]-?\r?\n[ \t]++)?
         | >(?=[^<\n]{1,200}+</)
-        | (?P<loose> ["'],\ ?(?=["'](?![^"'\n]{0,80}+["']:)) | \ is:?\ | \ {1,8}+(?!-) )
+        | (?P<loose> ["'],\ ?(?:default=)?(?=["'](?![^"'\n]{0,80}+["']:)) | [`*]{0,3}+\ is:?\ | `\ (?:-\ )?(?=`)
+            | [`*]{0,3}+\ {0,40}+\|\ {0,40}+(?=(?P<cell>[^\s|]{1,200}+)\ {0,40}+\|) | \ {1,8}+(?!-) )
     )""",
+    FLAGS,
+)
+_NAME_AND_LIST = re.compile(
+    _NAME
+    + r"""(?P<sign>s?["'`*]{0,3}+\ ?[:=]\*{0,2}+\ ?)(?P<loose>)
+    (?P<items> \[(?:[^\[\]{}()]|\[removed\])*+ | (?:\r?\n[ \t]*+-\ [^\r\n]*+)++ )""",
+    FLAGS,
+)
+_ITEM = re.compile(r"""(?P<lead>(?:[\[,]|\n[ \t]*+-\ )\s*+["'`]?)(?P<value>[^\s"'`\\,\[]++)(?!\\)""", FLAGS)
+# After these, a space or a comma is as good as an equals sign: Redis's settings, a Dockerfile's, and a default.
+_TAKES_A_VALUE = re.compile(
+    r"""(?: requirepass | masterauth | (?-i:\bENV\ ++\w++)
+    | (?:env|environ\.(?:get|setdefault)|env\.fetch)\(["']\w++ )$""",
     FLAGS,
 )
 _NAME_CHARS = string.ascii_letters + string.digits + "_.-"
@@ -38,7 +55,8 @@ _BARE = re.compile(
 
 # These hold secrets and little else. A parser has tokens and a table has keys too, so those must look generated.
 _SURE_NAME = re.compile(
-    r"""(?: pass(?:word|wd|phrase|code) | (?:^|_)(?:pwd|psk) | (?:db|user|admin|smtp|mail|root|auth)_?pass | secret
+    r"""(?: pass(?:word|wd|phrase|code) | (?:^|_)(?:pwd|psk) | (?:db|user|admin|smtp|mail|root|auth|require)_?pass
+    | secret | masterauth
     | (?:api|secret|access|private|account|signing|encryption|master|license)_?key(?:_base)?
     | (?:api|auth|access|refresh|bearer|bot|session|private|secret)_?token )$""",
     FLAGS,
@@ -68,11 +86,12 @@ _EXPRESSION = re.compile(
 )
 _JUDGED_CHARS = 128  # of a bare value, which may be made of more names and signs
 _NAMES_A_SECRET = re.compile("pass|pwd|secret|token|key|auth|cred", FLAGS)
-_END_OF_SETTING = re.compile(r"""[ \t]*+(?:$|[\r\n\#"'`]|\\[nr]|--?[a-z]|</)""")
+_END_OF_SETTING = re.compile(r"""`|[ \t]*+(?:$|[\r\n\#"']|\\[nr]|--?[a-z]|</)""")
 _END_OF_STRING = re.compile(r"""["'`](?:[\s,)\]}]|$)""")
 
 
 def without_assigned_secrets(text: str) -> str:
+    text = _NAME_AND_LIST.sub(_without_secret_items, text)
     kept: list[str] = []
     copied = position = 0
     while found := _NAME_AND_SIGN.search(text, position):
@@ -90,7 +109,7 @@ class _Assignment(NamedTuple):
     name: str  # as it is written
     words: str  # the name in snake case
     sign: str
-    is_loose: bool  # only a space, a comma or "is" joins the name and the value, so they may be unrelated
+    is_loose: bool  # it is in a sentence, a table or a list, so the name and the value may be unrelated
 
     @property
     def is_sure(self) -> bool:
@@ -108,11 +127,27 @@ def _assignment(found: re.Match[str]) -> _Assignment | None:
     lead = line.rstrip(_NAME_CHARS)
     name = line[len(lead) :]
     words = _WORD_BREAK.sub("_", name).lower()
+    label = lead[-12:].replace(" ", "_") + words
+    if is_spaced := words in ("key", "token") and bool(_SURE_NAME.search(label)):  # as in "API key"
+        words = label
     if not _SECRET_NAME.search(words) or _PUBLIC_NAME.search(words):
         return None
     if lead.endswith(":") and found["sign"] == ":":  # a field in the middle of `name:passwd:uid`
         return None
-    return _Assignment(lead, name, words, found["sign"], bool(found["loose"]) and name[0] != "-")
+    is_loose = found["loose"] is not None and name[0] != "-" and not _TAKES_A_VALUE.search(line)
+    return _Assignment(lead, name, words, found["sign"], is_loose or is_spaced)
+
+
+def _without_secret_items(found: re.Match[str]) -> str:
+    if not (assignment := _assignment(found)):
+        return found[0]
+
+    def unless_plain(item: re.Match[str]) -> str:
+        lead, value = item.groups()
+        is_literal = lead.rstrip()[-1] not in "[," or (is_random(value) and not _is_code(assignment, value))
+        return lead + REMOVED if is_literal and not value.isdigit() and _may_be_secret(assignment, value) else item[0]
+
+    return found[0].removesuffix(found["items"]) + _ITEM.sub(unless_plain, found["items"])
 
 
 def _secret_after(found: re.Match[str]) -> tuple[int, int] | None:
@@ -124,8 +159,11 @@ def _secret_after(found: re.Match[str]) -> tuple[int, int] | None:
     if quoted := _QUOTED.match(text, start):
         value = quoted["value"]
         return quoted.span("value") if _may_be_secret(assignment, value) and not _is_label(assignment, value) else None
-    if (bare := _BARE.match(text, start, start + _JUDGED_CHARS)) and _is_bare_secret(assignment, bare):
-        return start, start + len((_BARE.match(text, start) or bare)[0].rstrip(_PUNCTUATION))
+    if found["cell"] and "|" not in assignment.lead:
+        return None  # a shell's pipe
+    end = found.end("cell") if found["cell"] else len(text)
+    if (bare := _BARE.match(text, start, min(end, start + _JUDGED_CHARS))) and _is_bare_secret(assignment, bare):
+        return start, start + len((_BARE.match(text, start, end) or bare)[0].rstrip(_PUNCTUATION))
     return None
 
 
@@ -138,7 +176,7 @@ def _may_be_secret(assignment: _Assignment, value: str) -> bool:
         return True
     is_mixed = len(value) >= 6 and _has_letters_and_digits(value)
     if assignment.is_sure:
-        return is_random(value) or (is_mixed and "is" in assignment.sign)
+        return is_random(value) or (is_mixed and not assignment.sign.isspace() and "," not in assignment.sign)
     if not re.search("[a-zA-Z0-9]{6}", value) or (assignment.is_loose and "," in assignment.sign):
         return False
     if assignment.is_loose or assignment.words.endswith("key"):

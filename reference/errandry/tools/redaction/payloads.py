@@ -48,6 +48,7 @@ _LITERAL = re.compile(
     FLAGS,
 )
 _COMPREHENSION = re.compile(r"""\[[a-z_][^\n]{0,120}?\ for\ [\w, ]{1,40}\ in\ """, FLAGS)
+_PLAIN = re.compile(r"""(["'])(?:[^\\<\[{("'=]|\[removed\]){0,80}\1""")  # too short and flat to be a payload
 _MAX_CODE_CHARS = 500  # a longer value is taken for data unread, which keeps nested ones from being read again
 _MAY_NEST = re.compile(r"""[\\<\[{"'=]""")
 _LATE_MARKS = [quote + word for quote in "\"'" for word in ("reasoning", "thinking", "thought", "redacted_")]
@@ -64,8 +65,7 @@ def without_payloads(text: str, rest: str, clean: Callable[[str], str]) -> str:
         position = token.end()
         if kind == "key" and not _is_statement(token, in_brackets=bool(opened)):
             end = _end_of_value(text, position, 0)
-            is_private = _is_data(text[position:end], is_raw=bool(token["raw"]))
-            kept.append(f'"{REMOVED}": null' if is_private else text[start:end])
+            kept.append(token[0] + _unless_data(token, text[position:end]))
             position = end
         elif kind == "mark" and opened:  # it says that the object around it is private
             index, bracket = opened.pop()
@@ -94,6 +94,13 @@ def _is_statement(key: re.Match[str], in_brackets: bool) -> bool:
     if in_brackets and key[0] == "raw=":  # a field of a `repr` that is spread over lines
         return False
     return bool(_STATEMENT.search(key.string, max(0, key.start() - 40), key.end()))
+
+
+def _unless_data(key: re.Match[str], value: str) -> str:
+    if (key["raw"] == "raw" and _PLAIN.fullmatch(value)) or not _is_data(value, is_raw=bool(key["raw"])):
+        return value
+    quote = '"' if '"' in key[0][1:] or value.startswith('"') else "'"
+    return quote + REMOVED + quote
 
 
 def _is_data(value: str, is_raw: bool = False) -> bool:

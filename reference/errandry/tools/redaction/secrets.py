@@ -51,6 +51,9 @@ _PLACES = [
         (" by '", r"\b(?:(?-i:IDENTIFIED)|user\ \S{1,80}+\ identified)\ by\ '(?P<secret>[^'\n]{1,200}+)'"),
         ("password '", r"\b(?:(?:with|login|encrypted)\ password|(?-i:PASSWORD))\ '(?P<secret>[^'\n]{1,200}+)'"),
         ("login", r"\b(?:machine\ \S{1,100}+\s++)login\ \S{1,100}+\s++password\ (?P<secret>[^\s\"\\]++)"),
+        # A line of .pgpass: host, port, database, user and password.
+        (":", r"""(?<![^\n"'`])\ {0,8}+[\w.*/-]{1,100}+:(?:\d{4,5}|\*)(?::(?:[a-z_][\w.@-]{0,62}+|\*)){2}:
+            (?P<secret>(?:[^\s:"'`\\]|\\[:\\]){1,200}+)\ *+(?![^\r\n"'`])"""),
         ("cookie", r"""\bcookie["']?\]?\ ?[:=]\ ?["']?(?=[\w.-]{1,100}+=[^\s=])
             (?P<secret>(?:[^\s"'`\\;]|(?<==)"[^\s"]{1,2048}+"(?![,\]}])|;\ ?(?=[\w.-]{1,100}+=))++)"""),
     ]
