@@ -10,10 +10,11 @@ import os
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypedDict
 
-from errandry.store.driver import Statement, ThreadDriver
+from errandry.store.driver import Statement, ThreadDriver, Transaction
 
 FULL = 2
 
@@ -138,7 +139,7 @@ async def sqlite_floor(folder: Path, parents: int, total: int) -> float:
 
     async def write() -> None:
         while group := [await queue.get(), *(queue.get_nowait() for _ in range(queue.qsize()))]:
-            await db.transact(statement for statements, _ in group for statement in statements)
+            await db.transact(Transaction([each for statements, _ in group for each in statements], nullcontext))
             for _, committed in group:
                 committed.set_result(None)
 
