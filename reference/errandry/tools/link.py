@@ -96,8 +96,8 @@ class RunLink:
             task_id=run.task_id,
             parent_run_id=run.parent_run_id,
             depth=run.depth,
-            spec=task.spec if task else None,
-            agent=task.agent if task else None,
+            spec=task.spec.model_copy() if task else None,  # copies, since the task's own are stored again
+            agent=task.agent.model_copy() if task and task.agent else None,
             route=run.address.where,
             principal=run.address.who,
             resource_scope=(task and task.agent and task.agent.resource_scope) or run.id,

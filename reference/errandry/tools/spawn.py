@@ -54,7 +54,8 @@ async def _order(scope: Scope, errand: Errand) -> spawning.Order:
     if errand.agent and agent is None:
         raise ToolError(f"agent: should be left out, or one of {list(scope.agents)}", "invalid_arguments")
     spec = _spec(scope, errand, agent)
-    await approval(scope.services.policy.can_spawn(run.session_id, spec))
+    # Hooks get copies, since this one is stored, and even a frozen model can be changed by force.
+    await approval(scope.services.policy.can_spawn(run.session_id, spec.model_copy()))
     context = spec.handoff_summary
     if spec.context_mode == "fork":
         from errandry.tools import redaction  # its patterns are slow to compile
@@ -102,5 +103,6 @@ async def _tools(scope: Scope, spec: SubagentSpec, agent: AgentDefinition | None
         and (not spec.tool_allowlist or tool.name in spec.tool_allowlist)
         and (listed is None or _matches(tool.name, listed))
     }
-    kept = await approval(scope.services.policy.filter_tools_for_child(run.session_id, spec, list(available.values())))
+    hook = scope.services.policy.filter_tools_for_child
+    kept = await approval(hook(run.session_id, spec.model_copy(), list(available.values())))
     return tuple(tool.name for tool in cast("Sequence[ToolDefinition]", kept) if tool.name in available)

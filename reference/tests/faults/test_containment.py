@@ -17,6 +17,7 @@ from errandry import (
     InvalidState,
     LocalExecutor,
     NotFound,
+    OrchestrationPolicy,
     Orchestrator,
     RetryAfter,
     RunResult,
@@ -66,6 +67,26 @@ async def test_a_value_that_is_changed_after_it_was_handed_over_is_stored_as_it_
     result.data["files"].append(Path("late"))
     await grandchild.end()
     assert (await child.task()).data == {"files": []}
+
+
+@pytest.mark.parametrize("who", ["can_spawn", "filter_tools_for_child", "the child"])
+async def test_a_spec_that_is_changed_by_force_is_stored_as_it_was(rig, who):
+    def spoil(spec):
+        object.__setattr__(spec, "timeout_seconds", "60")
+
+    async def hook(session_id, spec, tools=None):
+        spoil(spec)
+        return tools
+
+    policy = OrchestrationPolicy()
+    if who != "the child":
+        setattr(policy, who, hook)
+    await rig.open(policy=policy)
+    bystander, child = await rig.user(session="bystander"), await rig.background_child()
+    if who == "the child":
+        spoil(child.ctx.spec)
+    await child.end("found")
+    assert ((await child.task()).spec.timeout_seconds, await bystander.state()) == (900, "active")
 
 
 async def test_a_retry_after_with_no_number_is_a_plain_failure(rig):
