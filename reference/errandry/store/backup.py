@@ -15,6 +15,7 @@ from errandry.store.database import Database, file_path
 from errandry.store.driver import ThreadDriver
 
 _KEPT_BESIDE_A_DATABASE = ("-wal", "-shm", "-journal", ".lock")
+_MARK = ".errandry-"  # since other programs' unfinished files end in .partial too
 _ABANDONED_SECONDS = 3600
 
 
@@ -26,7 +27,9 @@ async def write(db: Database, path: str | os.PathLike[str]) -> Path:
     try:
         _require_replaceable(target)
         _remove_leftovers(target)
-        descriptor, partial = tempfile.mkstemp(".partial", f"{target.name}.", target.parent)  # private, as the file is
+        descriptor, partial = tempfile.mkstemp(
+            ".partial", target.name + _MARK, target.parent
+        )  # private, as the file is
         os.close(descriptor)
         try:
             await _copy(db.path, partial)
@@ -56,7 +59,7 @@ def _require_replaceable(target: Path) -> None:
 
 def _remove_leftovers(target: Path) -> None:
     """Of backups to this name whose process was killed."""
-    for file in target.parent.glob(f"{glob.escape(target.name)}.*.partial*"):
+    for file in target.parent.glob(f"{glob.escape(target.name)}{_MARK}*.partial*"):
         with suppress(FileNotFoundError):
             if file.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
                 file.unlink()

@@ -74,11 +74,12 @@ async def test_an_earlier_backup_or_an_empty_file_is_replaced(bot, tmp_path):
 
 
 async def test_what_a_killed_backup_left_is_removed_by_a_later_one(bot, tmp_path):
-    for name in ("backup.old.partial", "backup.fresh.partial", "other.old.partial"):
+    kept = {"backup.errandry-fresh.partial", "other.errandry-old.partial", "backup.old-upload.partial"}
+    for name in ("backup.errandry-old.partial", *kept):
         (tmp_path / name).touch()
         os.utime(tmp_path / name, (0, 0) if "old" in name else None)
     await bot.backup(tmp_path / "backup")
-    assert {file.name for file in tmp_path.glob("*.partial")} == {"backup.fresh.partial", "other.old.partial"}
+    assert {file.name for file in tmp_path.glob("*.partial")} == kept
 
 
 @pytest.mark.parametrize(
